@@ -1,0 +1,66 @@
+"""Flags from option dataclasses, without loading torch."""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, NoReturn, get_args
+
+from hf_mcqa.data.settings_files import SETTINGS_SUFFIXES, read_settings, suggestion
+from hf_mcqa.errors import SettingsError
+from hf_mcqa.options import as_words
+
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+class Parser(argparse.ArgumentParser):
+    """Gives a namespace with only the flags that were typed. What it does not know goes to `trainer_words`, if the
+    command `takes_trainer_flags`."""
+
+    def __init__(self, command: str, summary: str) -> None:
+        super().__init__(f"hf-mcqa {command}", description=summary, allow_abbrev=False, conflict_handler="resolve")
+        self.usage = f"{self.prog} [flags]"
+        self._trains = False
+
+    def add_options(self, cls: type) -> None:
+        for field in fields(cls):
+            kind = (get_args(field.type) or (field.type,))[0]
+            default = "" if field.default in (None, False) else f" Default: {field.default}."
+            form: dict[str, Any] = {"type": kind, "choices": field.metadata.get("choices")}
+            if kind is bool:
+                form = {"type": _truth, "nargs": "?", "const": True, "metavar": "true|false"}
+            elif not form["choices"]:
+                form["metavar"] = "TEXT" if kind is str else "N"
+            help = (field.metadata["help"] + default).replace("%", "%%")
+            self.add_argument(f"--{field.name}", default=argparse.SUPPRESS, help=help, **form)
+
+    def add_output_file(self, help: str, flag: str = "--output_file", required: bool = False) -> None:
+        self.add_argument(flag, help=help, metavar="FILE", required=required)
+        self.add_argument("--overwrite", action="store_true", help=f"Replace {flag} if it exists.")
+
+    def takes_trainer_flags(self) -> None:
+        self._trains = True
+        self.epilog = (
+            "Every flag of transformers' TrainingArguments works too: --output_dir, --learning_rate, "
+            "--num_train_epochs, --per_device_train_batch_size, --seed, --push_to_hub, ..."
+        )
+
+    def parse(self, words: Sequence[str]) -> argparse.Namespace:
+        positionals = [action.metavar or action.dest for action in self._actions if not action.option_strings]
+        self.usage = " ".join([self.prog, *map(str, positionals), "[flags]"])
+        if words and not positionals and words[0].lower().endswith(SETTINGS_SUFFIXES) and words[0][0] != "-":
+            words = [*as_words(read_settings(Path(words[0]))), *words[1:]]
+        flags, unknown = self.parse_known_args(words)
+        if unknown and not self._trains:
+            self.error(f"Unknown argument {unknown[0]}.{suggestion(unknown[0], self._option_string_actions)}")
+        flags.trainer_words = unknown
+        return flags
+
+    def error(self, message: str) -> NoReturn:
+        raise SettingsError(message)
+
+
+def _truth(word: str) -> bool:
+    if word.lower() not in _TRUTH:
+        raise argparse.ArgumentTypeError(f"expected true or false, not {word!r}")
+    return _TRUTH[word.lower()]

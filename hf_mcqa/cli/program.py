@@ -1,0 +1,69 @@
+"""Picks the command, and keeps standard output for its results and standard error for everything else."""
+
+import argparse
+import io
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from importlib import import_module
+
+from hf_mcqa import __version__
+from hf_mcqa.cli.parser import Parser
+from hf_mcqa.errors import McqaError
+
+COMMANDS = {
+    "train": "fine-tune a model on multiple-choice or cloze questions",
+    "evaluate": "score a trained model, or a plain masked LM on cloze questions",
+    "predict": "answer questions",
+    "convert": "show how a file is read",
+    "inspect": "counts, label balance, duplicates and token lengths",
+    "explain": "write a page that shows where the model looked",
+    "pet": "train a classifier from a few labels, or none, with PET or iPET",
+    "pretrain": "continue masked-LM training on your own text",
+    "study": "run several settings over several seeds, and test the differences",
+    "compare": "test the differences between finished runs",
+    "ensemble": "combine finished runs",
+    "index": "build a BM25 index from a Wikipedia dump or text files",
+    "retrieve": "find the best sentences for each choice",
+}
+
+
+def main(words: Sequence[str] | None = None) -> None:
+    words = sys.argv[1:] if words is None else words
+    parser = argparse.ArgumentParser(
+        "hf-mcqa",
+        description="Multiple-choice and cloze questions on Hugging Face's Trainer.",
+        epilog="\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="one of these; each takes --help")
+    command = parser.parse_args(words[:1]).command
+
+    _log_to_stderr()
+    results = sys.stdout
+    if isinstance(results, io.TextIOWrapper):
+        results.reconfigure(encoding="utf-8")
+    try:
+        module = import_module(f"hf_mcqa.cli.{command}")
+        command_parser = Parser(command, COMMANDS[command])
+        module.add_flags(command_parser)
+        flags = command_parser.parse(words[1:])
+        with redirect_stdout(sys.stderr):  # Trainer prints its logs
+            results.writelines(module.run(flags))
+        results.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), results.fileno())
+    except (McqaError, OSError) as error:
+        print(f"hf-mcqa {command}: {error}", file=sys.stderr)
+        sys.exit(getattr(error, "exit_status", 2))
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _log_to_stderr() -> None:
+    logger = logging.getLogger("hf_mcqa")
+    logger.handlers = [logging.StreamHandler(sys.stderr)]
+    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)

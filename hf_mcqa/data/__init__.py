@@ -1,0 +1,8 @@
+"""Questions, and the files they come from and go to. Nothing here loads torch."""
+
+from hf_mcqa.data.loading import Source, load_questions
+from hf_mcqa.data.options import ReadOptions
+from hf_mcqa.data.question import Question
+from hf_mcqa.data.store import QuestionSet
+
+__all__ = ["Question", "QuestionSet", "ReadOptions", "Source", "load_questions"]

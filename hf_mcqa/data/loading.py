@@ -1,0 +1,100 @@
+"""Questions from a path, a `datasets.Dataset`, or a list."""
+
+import logging
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+from hf_mcqa.data.answers import AnswerReader
+from hf_mcqa.data.columns import QuestionTable
+from hf_mcqa.data.options import ReadOptions
+from hf_mcqa.data.parsing import RowParser
+from hf_mcqa.data.question import Question
+from hf_mcqa.data.records import RecordForm
+from hf_mcqa.data.rows import read_rows
+from hf_mcqa.data.store import NO_LABEL, QuestionSet
+from hf_mcqa.errors import DataError
+from hf_mcqa.options import pick
+
+logger = logging.getLogger(__name__)
+
+Source = str | os.PathLike[str] | Iterable[Question] | Iterable[Mapping[str, Any]]
+Labels = Literal["optional", "required", "ignored"]
+
+SAMPLE_TRAIN = Path(__file__).with_name("sample_train.jsonl")
+SAMPLE_VALIDATION = Path(__file__).with_name("sample_validation.jsonl")
+
+
+def load_questions(
+    source: Source,
+    options: ReadOptions | None = None,
+    *,
+    labels: Labels = "optional",
+    form: RecordForm | None = None,
+    **flags: Any,
+) -> QuestionSet:
+    """Read and check every question of `source`. `flags` are the fields of `ReadOptions`; with a `form`, the rows are
+    records to classify.
+
+    >>> load_questions([{"question": "2 + 2?", "A": "3", "B": "4", "answer": "B"}])[0].label
+    1
+    """
+    if isinstance(source, QuestionSet) and (labels != "required" or source.labelled == len(source)):
+        return source
+    options = replace(pick(ReadOptions, options or {}), **flags)
+    parser, answers = form or RowParser(options), AnswerReader(options.answer_format or _declared_format(source))
+    given: dict[int, int] = {}
+
+    def parse() -> Iterator[Question]:
+        count = 0
+        for number, (place, item) in enumerate(source_rows(source, options, form)):
+            try:
+                if isinstance(item, Question):
+                    parsed: Iterable = [(item if item.id else replace(item, id=str(number)), None)]
+                    given[count] = NO_LABEL if item.label is None else item.label
+                else:
+                    parsed = parser.parse(item, str(number))
+                for question, answer in parsed:
+                    if form and answer in form.no_label:
+                        if labels == "required":
+                            continue
+                        answer = None
+                    if labels == "required" and answer is None and not question.has_target:
+                        raise DataError("the question has no answer. If there is one, name it with --answer_column")
+                    answers.add(None if labels == "ignored" else answer, question, place)
+                    count += 1
+                    yield question
+            except DataError as error:
+                raise DataError(f"{place}: {error}.") from None
+
+    questions = QuestionSet(parse())
+    questions.labels, questions.reading = answers.settle(form.answer_format if form else "carried")
+    for index, label in given.items():
+        questions.labels[index] = label
+    if isinstance(source, str | os.PathLike):
+        if not questions:
+            raise DataError(f"{source} holds no questions.")
+        reading = f"answers read as {questions.reading}" if questions.reading else "no answers read"
+        logger.info("%s: %s questions, %s.", source, f"{len(questions):,}", reading)
+    return questions
+
+
+def source_rows(source: Source, options: ReadOptions, form: RecordForm | None) -> Iterator[tuple[str, Any]]:
+    """Each row of `source`, with its place for messages."""
+    if isinstance(source, str | os.PathLike):
+        yield from read_rows(Path(source).expanduser(), options, form or QuestionTable(options))
+        return
+    if isinstance(source, Mapping) or not isinstance(source, Iterable):
+        raise DataError("Expected a path, one split of a data set, or a list of questions.")
+    for index, item in enumerate(source):
+        if not isinstance(item, Question | Mapping):
+            raise DataError(f"Item {index}: expected a Question or a dict, and found {type(item).__name__}.")
+        yield f"Item {index}", item
+
+
+def _declared_format(source: Source) -> str | None:
+    """A data set's ClassLabel column counts from 0 by definition."""
+    features = getattr(source, "features", None) or {}
+    return "zero_based" if any(hasattr(features.get(name), "int2str") for name in ("label", "answer")) else None

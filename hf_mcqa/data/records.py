@@ -1,0 +1,75 @@
+"""Records to classify, as questions whose choices are the labels."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from hf_mcqa.data.columns import plain_name
+from hf_mcqa.data.parsing import Parsed, cell_text
+from hf_mcqa.data.question import Question
+from hf_mcqa.errors import DataError
+
+_ESCAPED_BREAK = re.compile(r"\\n|\\")
+
+
+@dataclass
+class RecordForm:
+    """How a classification task's files are read. A classifier saves its form, so `predict` reads the same files."""
+
+    labels: list[str]
+    #: The text fields, each with the column names it may have.
+    fields: dict[str, list[str]]
+    label_columns: list[str]
+    #: The column names of a file that has no header.
+    columns: list[str] = field(default_factory=list)
+    optional: list[str] = field(default_factory=list)
+    #: Whether the classifier reads the first field and the others as two segments.
+    is_pair: bool = False
+    #: Which reading of the labels wins when several fit.
+    answer_format: str = "text"
+    #: Labels that mean "none"; such rows are left out wherever labels are needed.
+    no_label: list[str] = field(default_factory=list)
+    #: Whether a backslash, or backslash n, stands for a line break.
+    escaped_breaks: bool = False
+    quoted: bool = True
+    group_by: str | None = None
+    metric: str = "accuracy"
+
+    @property
+    def expected(self) -> str:
+        return ", ".join(name for name in self.fields if name not in self.optional)
+
+    def is_header(self, names: list[str]) -> bool:
+        present = set(map(plain_name, names))
+        return all(name in self.optional or present & set(map(plain_name, aka)) for name, aka in self.fields.items())
+
+    def names_without_header(self, rows: list[list[str]]) -> list[str] | None:
+        if len(rows[0]) != len(self.columns):
+            return None
+        # A header with other names must not pass for a record.
+        label = dict(zip(self.columns, rows[0], strict=True)).get(self.label_columns[0], "")
+        return self.columns if not label or label.lstrip("-").isdecimal() or label in self.labels else None
+
+    def parse(self, cells: Mapping[str, Any], default_id: str) -> Iterator[Parsed]:
+        by_name = {plain_name(name): name for name in cells}
+
+        def column(names: list[str]) -> str | None:
+            return next((by_name[key] for key in map(plain_name, names) if key in by_name), None)
+
+        texts = {}
+        for name, aliases in self.fields.items():
+            if (found := column(aliases)) is None and name not in self.optional:
+                raise DataError(f"found no column {name!r} among {', '.join(map(str, cells))}")
+            text = cell_text(cells.get(found or ""))
+            texts[name] = _ESCAPED_BREAK.sub(" ", text) if self.escaped_breaks else text
+        if self.group_by and self.group_by not in texts:
+            group = {self.group_by: cell_text(cells.get(column([self.group_by]) or ""))}
+        else:
+            group = {}
+        parts = [text for text in texts.values() if text]
+        context = parts.pop(0) if self.is_pair and len(parts) > 1 else ""
+        id = cell_text(cells.get(column(["id"]) or "")) or default_id
+        answer = cell_text(cells.get(column(self.label_columns) or ""))
+        question = Question(" ".join(parts), self.labels, context=context, id=id, columns=texts | group)
+        yield question, answer or None

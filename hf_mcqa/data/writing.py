@@ -1,0 +1,94 @@
+"""Files we write: whole or not at all, and never with a user's text as a formula."""
+
+import csv
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from hf_mcqa.errors import DataError, SettingsError
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+_XLSX_CELL_LIMIT = 32_767
+
+
+def check_output(path: str | os.PathLike[str], overwrite: bool) -> Path:
+    """Refuse, before any work is done, an output file that would cost the user another."""
+    path = Path(path).expanduser()
+    if path.is_dir():
+        raise SettingsError(f"{path} is a folder; name a file to write.")
+    if path.exists() and not overwrite:
+        raise SettingsError(f"{path} exists. Choose another name, or pass --overwrite.")
+    return path
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` once it is written whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{os.getpid()}.{path.name}")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def json_line(row: Mapping[str, Any]) -> str:
+    return json.dumps(row, ensure_ascii=False, default=str) + "\n"
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, ensure_ascii=False, indent=2, default=str) + "\n")
+
+
+def write_json_lines(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as file:
+        file.writelines(map(json_line, rows))
+
+
+def write_table(path: Path, rows: Iterable[Sequence[Any]]) -> None:
+    """Write .csv, .tsv or .xlsx, as the name says."""
+    suffix = path.suffix.lower()
+    with replacing(path) as scratch:
+        if suffix == ".xlsx":
+            _write_workbook(scratch, rows)
+            return
+        # Excel reads UTF-8 only behind a byte-order mark.
+        with scratch.open("w", encoding="utf-8-sig", newline="") as file:
+            writer = csv.writer(file, delimiter="\t" if suffix == ".tsv" else ",")
+            writer.writerows([_inert(cell) for cell in row] for row in rows)
+
+
+def _inert(cell: Any) -> Any:
+    is_formula = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
+    return f"'{cell}" if is_formula else cell
+
+
+def _write_workbook(path: Path, rows: Iterable[Sequence[Any]]) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+
+    workbook = Workbook(write_only=True)
+    sheet = workbook.create_sheet("Answers")
+
+    def as_text(value: str) -> Any:
+        if len(value) > _XLSX_CELL_LIMIT:
+            raise DataError(f"An .xlsx cell holds {_XLSX_CELL_LIMIT:,} characters at most. Write a .csv file instead.")
+        cell = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(" ", value))
+        cell.data_type = "s"
+        return cell
+
+    for row in rows:
+        sheet.append([as_text(cell) if isinstance(cell, str) else cell for cell in row])
+    workbook.save(path)

@@ -1,0 +1,1 @@
+"""From questions to tensors: layouts, truncation, packing and collators."""

@@ -1,0 +1,115 @@
+"""The `cloze` layout: masks in the blank, scored by the masked-LM head."""
+
+import re
+from collections.abc import Sequence
+from os.path import commonprefix
+from typing import NamedTuple
+
+from hf_mcqa.data import Question
+from hf_mcqa.data.blanks import locate_blank
+from hf_mcqa.encoding.cloze_rules import RULES
+from hf_mcqa.encoding.examples import Cut, Example, Read, Tokens
+from hf_mcqa.encoding.tokens import NO_SPECIAL_TOKENS, Ids, TextTokenizer
+from hf_mcqa.encoding.truncation import last, share_room
+from hf_mcqa.errors import DataError
+
+_UNSPACED_SCRIPT = "\u0e00-\u0eff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef"  # Thai, Lao, Japanese, Chinese
+_SPACED_LETTER = rf"[^\W{_UNSPACED_SCRIPT}\uac00-\ud7af]"  # Korean particles attach to the word before them
+_NEEDS_SPACE = re.compile(rf"(?:{_SPACED_LETTER}|[,.;:?!)]){_SPACED_LETTER}|{_SPACED_LETTER}\(")
+_TAKES_NO_SPACE = re.compile(rf".[,.;:?!)、。]|\(.|[{_UNSPACED_SCRIPT}]{{2}}")
+
+
+class Frame(NamedTuple):
+    """A text with one mask, at its anchor, and what may stand there: one or more phrases for each choice."""
+
+    text: Tokens
+    candidates: list[list[Ids]]
+    cut: Cut
+
+
+def attach(left: str, right: str) -> str:
+    """`right` with the spacing it needs after `left`, however the writer spaced the blank between them."""
+    was_spaced = left[-1:].isspace() or right[:1].isspace()
+    left, text = left.strip(), " ".join(right.split())
+    if not left or not text:
+        return text
+    seam = left[-1] + text[0]
+    return f" {text}" if _NEEDS_SPACE.match(seam) or (was_spaced and not _TAKES_NO_SPACE.match(seam)) else text
+
+
+def isolate(left: Ids, fills: list[Ids], right: Ids) -> tuple[Ids, list[Ids], Ids]:
+    """Cut texts that differ only in their candidate into (shared start, each candidate's tokens, shared end).
+
+    Tokenizing whole texts gives each candidate the tokens it really has there, in any script and without offsets. If
+    one merges with a neighbour, that neighbour becomes part of every candidate, so they stay comparable.
+    """
+    shortest = min(map(len, fills))
+    start = max(min(len(commonprefix([left, *fills])), shortest - 1), 0)
+    end = max(min(len(commonprefix([fill[::-1] for fill in fills])), len(right), shortest - start - 1), 0)
+    return fills[0][:start], [fill[start : len(fill) - end] for fill in fills], last(fills[0], end)
+
+
+class ClozeLayout:
+    def __init__(self, tokenize: TextTokenizer, max_length: int, scoring: str) -> None:
+        self.tokenize = tokenize
+        self.max_length = max_length
+        self.mask = tokenize.mask_id
+        self.rule = RULES[scoring]
+        self.normalised = scoring != "reference"
+        self.template = tokenize.single if self.normalised else NO_SPECIAL_TOKENS
+
+    def encode(self, questions: Sequence[Question]) -> list[Example]:
+        return [self._example(frame) for frame in self.frames(questions)]
+
+    def frames(self, questions: Sequence[Question]) -> list[Frame]:
+        texts = [_texts(question) for question in questions]
+        ids = self.tokenize(text for parts in texts for part in parts for text in part)
+        frames = []
+        for question, (before, fills, after) in zip(questions, texts, strict=True):
+            left, candidates, right = isolate(ids[before[-1]], [ids[fill] for fill in fills], ids[after[0]])
+            # A passage's other blanks are one mask each.
+            left = tuple(id for piece in before[:-1] for id in (*ids[piece], self.mask)) + left
+            right += tuple(id for piece in after[1:] for id in (self.mask, *ids[piece]))
+            room = self.max_length - self.template.size - max(map(len, candidates))
+            if room < 2 or not all(candidates):
+                problem = "is too long for --max_seq_length" if room < 2 else "has no tokens"
+                raise DataError(f"Question {question.id}: a choice {problem}.")
+            keep_left, keep_right = share_room([len(left), len(right)], room)
+            text = self.template.fill((*last(left, keep_left), self.mask, *right[:keep_right]))
+            cut = Cut.PASSAGE if len(left) + len(right) > room else Cut.NOTHING
+            blank = len(self.template.specials[0]) + keep_left
+            frames.append(Frame(text._replace(anchor=blank), [[phrase] for phrase in candidates], cut))
+        return frames
+
+    def _example(self, frame: Frame) -> Example:
+        ids, types, blank = frame.text[:3]
+        sequences: dict[Ids, int] = {}
+        reads = []
+        for choice, phrases in enumerate(frame.candidates):
+            for phrase in phrases:
+                filled = ids[:blank] + phrase + ids[blank + 1 :]
+                span = range(blank, blank + len(phrase))
+                for masked, position, token, weight in self.rule(filled, span, self.mask, self.tokenize.special_ids):
+                    sequence = sequences.setdefault(masked, len(sequences))
+                    reads.append(Read(sequence, position, token, choice, weight / len(phrases)))
+        tokens = [
+            Tokens(masked, types[:blank] + types[blank : blank + 1] * (len(masked) - len(ids)) + types[blank:])
+            for masked in sequences
+        ]
+        return Example(tokens, reads, len(frame.candidates), frame.cut, frame.text)
+
+
+def _texts(question: Question) -> tuple[list[str], list[str], list[str]]:
+    """The pieces before the blank, the two nearest pieces joined by each choice, and the pieces after it."""
+    before, after = locate_blank(question)
+    if question.context:
+        before[0] = f"{question.context} {before[0]}"
+    # What follows another blank is spaced as if a word stood there.
+    left = ("x" if len(before) > 1 else "") + before[-1]
+    before = [" ".join(before[0].split()), *(attach("x", piece) for piece in before[1:])]
+    fills = []
+    for choice in question.choices:
+        if not left.strip() and choice.split()[0].islower():
+            choice = choice[0].upper() + choice[1:]
+        fills.append(before[-1] + attach(left, choice) + attach(choice, after[0]))
+    return before, fills, [attach("x", piece) for piece in after]

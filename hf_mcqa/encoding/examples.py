@@ -1,0 +1,62 @@
+"""What a layout makes of a question: token sequences, and where in them each choice's score is read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple, Protocol
+
+from hf_mcqa.data import Question
+
+
+class Tokens(NamedTuple):
+    """One sequence. Its tokens attend to each other and to nothing else."""
+
+    ids: tuple[int, ...]
+    types: tuple[int, ...]
+    #: The position of the token that stands for the whole: [CLS], or a cloze question's blank.
+    anchor: int = 0
+    #: Only in the joint layout: each token's position, and its branch (0 for the stem, 1... for the choices).
+    positions: tuple[int, ...] = ()
+    branches: tuple[int, ...] = ()
+
+
+class Read(NamedTuple):
+    """A choice's score is the weighted sum of its reads."""
+
+    sequence: int
+    position: int
+    #: The token whose masked-LM score is taken; pooled heads ignore it.
+    token: int
+    choice: int
+    weight: float
+
+
+class Cut(IntEnum):
+    """The most valuable part of a question that truncation shortened."""
+
+    NOTHING = 0
+    EVIDENCE = 1
+    PASSAGE = 2
+    STEM = 3
+    CHOICE = 4
+
+
+@dataclass(slots=True)
+class Example:
+    sequences: list[Tokens]
+    reads: list[Read]
+    choices: int
+    cut: Cut = Cut.NOTHING
+    #: The question as running text, where `sequences` are not that: a cloze question with one mask in its blank.
+    text: Tokens | None = None
+
+    @property
+    def size(self) -> int:
+        return sum(len(sequence.ids) for sequence in self.sequences)
+
+
+class Layout(Protocol):
+    #: Whether masked-LM reads are log-probabilities. Plain logits spare the projection onto the vocabulary.
+    normalised: bool
+
+    def encode(self, questions: Sequence[Question]) -> list[Example]: ...

@@ -1,0 +1,107 @@
+"""Text as token ids, with fast and slow tokenizers alike: no offsets, and special tokens added as ids."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from hf_mcqa.encoding.examples import Tokens
+from hf_mcqa.errors import ModelError
+
+Ids = tuple[int, ...]
+_UNKNOWN_LIMIT = 0.15
+_FEWEST_TOKENS_TO_JUDGE = 30
+# Neither MeCab nor a fast tokenizer's settings may be used by two threads at once.
+_lock = threading.Lock()
+
+
+class Template(NamedTuple):
+    """The special tokens around one or two texts: specials[0], text 0, specials[1], text 1, specials[2]."""
+
+    specials: list[Ids]
+    special_types: list[Ids]
+    text_types: list[int]
+    #: XLNet puts its classification token last.
+    anchor_is_last: bool = False
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.specials))
+
+    def fill(self, *texts: Ids) -> Tokens:
+        ids, types = self.specials[0], self.special_types[0]
+        for index, text in enumerate(texts):
+            ids += text + self.specials[index + 1]
+            types += (self.text_types[index],) * len(text) + self.special_types[index + 1]
+        return Tokens(ids, types, len(ids) - 1 if self.anchor_is_last else 0)
+
+
+NO_SPECIAL_TOKENS = Template([(), ()], [(), ()], [0])
+
+
+class TextTokenizer:
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer = tokenizer
+        self.special_ids = frozenset(tokenizer.all_special_ids)
+        self.single, self.pair = self._template("a"), self._template("a", "a")
+        self._spelled_out = {
+            id: tuple(piece for part in self._encode([token[:1], token[1:]]) for piece in part)
+            for token in tokenizer.all_special_tokens
+            if (id := tokenizer.convert_tokens_to_ids(token)) != tokenizer.unk_token_id
+        }
+
+    @property
+    def mask_id(self) -> int:
+        if self.tokenizer.mask_token_id is None:
+            raise ModelError(f"The tokenizer of {self.tokenizer.name_or_path} has no mask token.")
+        return self.tokenizer.mask_token_id
+
+    def __call__(self, texts: Iterable[str]) -> dict[str, Ids]:
+        """The ids of each distinct text. A "[SEP]" or "<mask>" in one stays text."""
+        distinct = [text for text in dict.fromkeys(texts) if text]
+        table: dict[str, Ids] = {"": ()}
+        for text, ids in zip(distinct, self._encode(distinct), strict=True):
+            # SentencePiece and MeCab tokenizers match special tokens even when told to split them.
+            if not self._spelled_out.keys().isdisjoint(ids):
+                ids = [piece for id in ids for piece in self._spelled_out.get(id, (id,))]
+            table[text] = tuple(ids)
+        return table
+
+    def check_coverage(self, texts: Iterable[str]) -> None:
+        """Stop if the vocabulary was made for another language."""
+        counts = Counter(id for ids in self(texts).values() for id in ids)
+        if counts.total() < _FEWEST_TOKENS_TO_JUDGE:
+            return
+        with _lock:  # a byte-level vocabulary has no unknown token: it falls back to parts of characters
+            fragments = {id for id in counts if "\ufffd" in self.tokenizer.decode([id])}
+        share = sum(counts[id] for id in fragments | {self.tokenizer.unk_token_id}) / counts.total()
+        if share > _UNKNOWN_LIMIT:
+            raise ModelError(
+                f"The tokenizer of {self.tokenizer.name_or_path} does not know {share:.0%} of this text. Choose a "
+                "--model_name_or_path for its language: tohoku-nlp/bert-base-japanese-v3 for Japanese, or "
+                "FacebookAI/xlm-roberta-base for many languages."
+            )
+
+    def _encode(self, texts: list[str]) -> list[list[int]]:
+        if not texts:
+            return []
+        with _lock:
+            return self.tokenizer(
+                texts,
+                add_special_tokens=False,
+                split_special_tokens=True,
+                return_attention_mask=False,
+                return_token_type_ids=False,
+                verbose=False,
+            )["input_ids"]
+
+    def _template(self, *texts: str) -> Template:
+        """Learn where the tokenizer puts its special tokens by watching it do so."""
+        length = len(self._encode([texts[0]])[0])
+        with _lock:
+            probe = self.tokenizer(*texts, return_special_tokens_mask=True, return_token_type_ids=True)
+        ids, types = tuple(probe["input_ids"]), tuple(probe["token_type_ids"])
+        starts = [index for index, special in enumerate(probe["special_tokens_mask"]) if not special][::length]
+        gaps = [slice(*ends) for ends in zip([0, *(s + length for s in starts)], [*starts, len(ids)], strict=True)]
+        anchor_is_last = ids[-1] == self.tokenizer.cls_token_id != ids[0]
+        return Template([ids[g] for g in gaps], [types[g] for g in gaps], [types[s] for s in starts], anchor_is_last)

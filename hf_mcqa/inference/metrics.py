@@ -1,0 +1,44 @@
+"""Metrics, as an `evaluate.Metric` that needs no network. Import this late: `evaluate` takes seconds to load."""
+
+import tempfile
+from collections.abc import Sequence
+from typing import Any
+
+import datasets
+import evaluate
+import numpy as np
+
+_CONFIDENCE_EDGES = (0.0, 0.5, 0.7, 0.9, 0.99, 1.0)
+
+
+class ChoiceMetrics(evaluate.Metric):
+    def _info(self) -> evaluate.MetricInfo:
+        features = datasets.Features({"predictions": datasets.Value("int32"), "references": datasets.Value("int32")})
+        return evaluate.MetricInfo(description="Accuracy and macro F1.", citation="", features=features)
+
+    def _compute(self, predictions: list[int], references: list[int], macro_f1: bool = False) -> dict[str, float]:
+        guessed, right = np.array(predictions), np.array(references)
+        scores = {"accuracy": float((guessed == right).mean())}
+        if macro_f1:
+            classes = np.union1d(guessed, right)[:, None]
+            hits = ((guessed == classes) & (right == classes)).sum(1)
+            scores["macro_f1"] = float((2 * hits / ((guessed == classes).sum(1) + (right == classes).sum(1))).mean())
+        return scores
+
+
+def score_predictions(predictions: Sequence[int], labels: Sequence[int], macro_f1: bool = False) -> dict[str, float]:
+    # Even in memory, evaluate makes a cache folder; the user's home may be read-only.
+    with tempfile.TemporaryDirectory() as cache:
+        metric = ChoiceMetrics(keep_in_memory=True, cache_dir=cache, seed=0)
+        return metric.compute(predictions=list(predictions), references=list(labels), macro_f1=macro_f1)
+
+
+def accuracy_by_confidence(confidences: Sequence[float], correct: Sequence[bool]) -> list[dict[str, Any]]:
+    """How far the best choice's probability can be trusted."""
+    bins = np.digitize(confidences, _CONFIDENCE_EDGES[1:-1])
+    hits = np.asarray(correct)
+    return [
+        {"from": low, "to": high, "n": int((bins == index).sum()), "accuracy": float(hits[bins == index].mean())}
+        for index, (low, high) in enumerate(zip(_CONFIDENCE_EDGES, _CONFIDENCE_EDGES[1:], strict=False))
+        if (bins == index).any()
+    ]

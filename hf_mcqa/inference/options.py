@@ -1,0 +1,20 @@
+"""The flags of the commands that answer questions. Reading them does not load torch."""
+
+from dataclasses import dataclass
+
+from hf_mcqa.data import ReadOptions
+from hf_mcqa.knowledge.options import EvidenceOptions
+from hf_mcqa.modeling.options import ModelOptions
+from hf_mcqa.options import check_options, option
+
+
+@dataclass
+class PredictOptions(EvidenceOptions, ReadOptions, ModelOptions):
+    device: str | None = option(None, "cpu, cuda, cuda:1, mps, ... Default: an accelerator if there is one.")
+    dtype: str | None = option(
+        None, "Default: bfloat16 where the hardware has it natively.", ("float32", "bfloat16", "float16")
+    )
+    batch_tokens: int | None = option(None, "Tokens in a batch. Default: 2,048 on a CPU, else 16,384.", minimum=1)
+
+    def __post_init__(self) -> None:
+        check_options(self, PredictOptions)

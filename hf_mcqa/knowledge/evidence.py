@@ -1,0 +1,41 @@
+"""Questions with the best sentences for each of their choices."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from hf_mcqa.data import Question, ReadOptions, Source, load_questions
+from hf_mcqa.data.store import chunks
+from hf_mcqa.errors import SettingsError
+from hf_mcqa.knowledge.options import DEFAULT_EVIDENCE_COUNT, EvidenceOptions
+
+if TYPE_CHECKING:
+    from hf_mcqa.knowledge.index import SentenceIndex
+
+
+def open_index(options: EvidenceOptions) -> "SentenceIndex | None":
+    if options.index is None:
+        return None
+    from hf_mcqa.knowledge.index import SentenceIndex
+
+    return SentenceIndex(options.index)
+
+
+def check_layout(layout: str | None) -> None:
+    if layout in ("cloze", "text"):
+        raise SettingsError(f"--index adds sentences to each choice, which the {layout} layout cannot read.")
+
+
+def with_evidence(questions: Iterable[Question], index: "SentenceIndex", count: int | None) -> Iterator[Question]:
+    for chunk in chunks(questions, 256):
+        found = index.search([(q.stem, q.choices) for q in chunk], count or DEFAULT_EVIDENCE_COUNT)
+        yield from (replace(question, evidence=evidence) for question, evidence in zip(chunk, found, strict=True))
+
+
+def run_retrieve(
+    source: Source, index: str, evidence_count: int | None = None, options: ReadOptions | None = None
+) -> Iterator[Question]:
+    """`hf-mcqa retrieve`."""
+    from hf_mcqa.knowledge.index import SentenceIndex
+
+    return with_evidence(load_questions(source, options), SentenceIndex(index), evidence_count)

@@ -1,0 +1,1 @@
+"""The model: transformers' own encoders, run on packed rows, with our heads."""

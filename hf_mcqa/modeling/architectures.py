@@ -1,0 +1,148 @@
+"""Everything that differs between the architectures we can pack. Others run padded, through their own `forward`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from operator import attrgetter
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+#: A head, as the steps a task model applies in turn: paths to its modules, or plain functions.
+Steps = tuple[str | Callable[[Tensor], Tensor], ...]
+
+
+def _additive(allowed: Tensor, dtype: torch.dtype) -> Tensor:
+    # Eager attention would add a boolean mask to its scores as 0 and 1.
+    blocked = torch.full((), torch.finfo(dtype).min, dtype=dtype, device=allowed.device)
+    return torch.where(allowed[:, None], torch.zeros_like(blocked), blocked)
+
+
+def _run_with_mask(encoder: nn.Module, allowed: Tensor, dtype: torch.dtype, **inputs: Any) -> Any:
+    return encoder(attention_mask=_additive(allowed, dtype), **inputs)
+
+
+def _run_roberta(encoder: Any, allowed: Tensor, dtype: torch.dtype, position_ids: Tensor, **inputs: Any) -> Any:
+    return _run_with_mask(encoder, allowed, dtype, position_ids=position_ids + position_offset(encoder), **inputs)
+
+
+def _run_modernbert(encoder: Any, allowed: Tensor, dtype: torch.dtype, position_ids: Tensor, **inputs: Any) -> Any:
+    near = (position_ids[:, :, None] - position_ids[:, None, :]).abs() <= encoder.config.sliding_window
+    masks = {"full_attention": _additive(allowed, dtype), "sliding_attention": _additive(allowed & near, dtype)}
+    return encoder(attention_mask=masks, position_ids=position_ids, **inputs)
+
+
+def _run_deberta(encoder: Any, allowed: Tensor, dtype: torch.dtype, position_ids: Tensor, **inputs: Any) -> Any:
+    """DeBERTa's model takes only a padding mask, so its two halves are called in turn."""
+    from transformers.models.deberta_v2.modeling_deberta_v2 import make_log_bucket_position
+
+    outputs = {name: inputs.pop(name, False) for name in ("output_hidden_states", "output_attentions")}
+    layers, distances = encoder.encoder, None
+    if layers.relative_attention:
+        distances = position_ids[:, :, None] - position_ids[:, None, :]
+        if layers.position_buckets > 0:
+            distances = make_log_bucket_position(distances, layers.position_buckets, layers.max_relative_positions)
+        distances = distances.long().repeat_interleave(encoder.config.num_attention_heads, dim=0)[None]
+    return layers(encoder.embeddings(position_ids=position_ids, **inputs), allowed, relative_pos=distances, **outputs)
+
+
+@dataclass(frozen=True)
+class Architecture:
+    #: From a sequence's first token, [N, 1, hidden], to its multiple-choice score, and to its class scores.
+    choice_head: Steps
+    text_head: Steps
+    #: The masked-LM head up to its projection onto the vocabulary; None if that projection is not a layer of its own.
+    mlm_transform: Steps | None
+    #: How the names of each attention layer's value and output projections end.
+    value: str = "attention.self.value"
+    attention_output: str = "attention.output.dense"
+    #: Runs the encoder on packed rows, given which token may attend to which: [rows, width, width].
+    run: Callable[..., Any] = _run_with_mask
+    #: Whether attention goes through transformers' AttentionInterface.
+    pluggable_attention: bool = True
+    #: The layers, where what follows each one's `attention` module works on single tokens.
+    layers: str | None = None
+    #: Whether the heads read the mean of all tokens instead of the first.
+    pools_mean: bool = False
+
+
+_BERT_HEAD = ("base_model.pooler", "dropout", "classifier")
+_ALBERT_HEAD = ("albert.pooler", "albert.pooler_activation", "dropout", "classifier")
+_DISTILBERT_HEAD = ("pre_classifier", functional.relu, "dropout", "classifier")
+_MODERNBERT_HEAD = ("head", "drop", "classifier")
+_DEBERTA_HEAD = ("pooler", "dropout", "classifier")
+_ROBERTA = Architecture(
+    _BERT_HEAD,
+    ("classifier",),
+    ("lm_head.dense", functional.gelu, "lm_head.layer_norm"),
+    run=_run_roberta,
+    layers="encoder.layer",
+)
+
+ARCHITECTURES = {
+    "bert": Architecture(_BERT_HEAD, _BERT_HEAD, ("cls.predictions.transform",), layers="encoder.layer"),
+    "roberta": _ROBERTA,
+    "xlm-roberta": _ROBERTA,
+    "camembert": _ROBERTA,
+    "albert": Architecture(
+        _ALBERT_HEAD,
+        _ALBERT_HEAD,
+        ("predictions.dense", "predictions.activation", "predictions.LayerNorm"),
+        value="attention.value",
+        attention_output="attention.dense",
+    ),
+    "distilbert": Architecture(
+        _DISTILBERT_HEAD,
+        _DISTILBERT_HEAD,
+        ("vocab_transform", "activation", "vocab_layer_norm"),
+        value="attention.v_lin",
+        attention_output="attention.out_lin",
+    ),
+    "electra": Architecture(
+        ("sequence_summary", "classifier"), ("classifier",), ("generator_predictions",), layers="encoder.layer"
+    ),
+    "modernbert": Architecture(
+        _MODERNBERT_HEAD, _MODERNBERT_HEAD, ("head",), value="attn.Wqkv", attention_output="attn.Wo", run=_run_modernbert
+    ),
+    "deberta-v2": Architecture(
+        _DEBERTA_HEAD,
+        _DEBERTA_HEAD,
+        ("cls.predictions.transform",),
+        value="attention.self.value_proj",
+        run=_run_deberta,
+        pluggable_attention=False,
+    ),
+}
+
+
+def find_architecture(config: Any) -> Architecture | None:
+    """The table's entry, adjusted to this configuration; None if its sequences cannot share a row."""
+    architecture = ARCHITECTURES.get(config.model_type)
+    # A convolution would reach across sequences; other summaries read other tokens than the first.
+    if getattr(config, "conv_kernel_size", 0) or getattr(config, "summary_type", "first") != "first":
+        return None
+    if architecture is None or getattr(config, "is_decoder", False):
+        return None
+    if config.model_type == "deberta-v2" and not config.legacy:
+        return replace(architecture, mlm_transform=None)
+    return replace(architecture, pools_mean=getattr(config, "classifier_pooling", None) == "mean")
+
+
+def apply_steps(steps: Steps, network: nn.Module, vectors: Tensor) -> Tensor:
+    for step in steps:
+        vectors = attrgetter(step)(network)(vectors) if isinstance(step, str) else step(vectors)
+    return vectors
+
+
+def position_offset(encoder: Any) -> int:
+    """RoBERTa and its kin number positions from the padding id + 1."""
+    table = getattr(getattr(encoder, "embeddings", None), "position_embeddings", None)
+    padding = getattr(table, "padding_idx", None)
+    return 0 if padding is None else padding + 1
+
+
+def embedding_module(encoder: Any) -> tuple[nn.Module, bool]:
+    """The module whose output VAT perturbs, and whether that output is [width, rows, size]."""
+    module = getattr(encoder, "embeddings", None) or getattr(encoder, "char_embeddings", None)
+    return module or encoder.get_input_embeddings(), encoder.config.model_type == "xlnet"

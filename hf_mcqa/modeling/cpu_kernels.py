@@ -1,0 +1,55 @@
+"""Dropout and attention for CPUs, where PyTorch's own draw dropout masks one number at a time."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import eager_mask
+
+_ATTENTION = "hf_mcqa"
+_LEVELS = 2**16
+# Without gradients, the fused kernel wins once the scores no longer fit in the cache.
+_WIDEST_UNFUSED = 192
+
+
+def keep_mask(like: Tensor, p: float) -> Tensor:
+    """Ones and zeros, the zeros with probability `p`. Each 64-bit draw from the global generator decides four."""
+    words = torch.empty(-(-like.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+    levels = words.view(torch.int16)[: like.numel()].view(like.shape)
+    return torch.ge(levels, round(p * _LEVELS) - _LEVELS // 2, out=torch.empty(like.shape, dtype=like.dtype))
+
+
+class QuickDropout(nn.Dropout):
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.training and input.is_cpu and 0 < self.p < 0.999) or torch.compiler.is_compiling():
+            return super().forward(input)
+        return (input * keep_mask(input, self.p)).mul_(1 / (1 - self.p))
+
+
+def attention(
+    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **options: Any
+) -> tuple[Tensor, Tensor | None]:
+    """Plain matrix products on a CPU, SDPA elsewhere. Inputs are [rows, heads, width, size]."""
+    fused_wins = not torch.is_grad_enabled() and (query.shape[2] > _WIDEST_UNFUSED or value.dtype == torch.float32)
+    if not query.is_cpu or torch.compiler.is_compiling() or (fused_wins and not module.training):
+        return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
+    scores = (query * (options.get("scaling") or query.shape[-1] ** -0.5)) @ key.transpose(2, 3)
+    if attention_mask is not None:
+        scores += attention_mask
+    weights = functional.softmax(scores, dim=-1)
+    p = options.get("dropout", 0.0)
+    mixed = ((weights * keep_mask(weights, p)) @ value).mul_(1 / (1 - p)) if p else weights @ value
+    return mixed.transpose(1, 2).contiguous(), None
+
+
+def use_quick_kernels(network: Any, pluggable_attention: bool) -> None:
+    for module in network.modules():
+        if type(module) is nn.Dropout:
+            module.__class__ = QuickDropout
+    if pluggable_attention:
+        AttentionInterface.register(_ATTENTION, attention)
+        AttentionMaskInterface.register(_ATTENTION, eager_mask)  # or padded batches would get no mask
+        network.set_attn_implementation(_ATTENTION)

@@ -1,0 +1,124 @@
+"""One model for every task: a stock transformers network, and the heads that score questions with it."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+from transformers.modeling_outputs import MultipleChoiceModelOutput
+
+from hf_mcqa.encoding.settings import ScoringOptions
+from hf_mcqa.errors import ModelError
+from hf_mcqa.modeling import heads, saving
+from hf_mcqa.modeling.architectures import find_architecture
+from hf_mcqa.modeling.cpu_kernels import use_quick_kernels
+from hf_mcqa.modeling.encoder import EncoderRunner
+
+#: The score of a choice that a question does not have. Finite, so that 0 * its log-probability is 0.
+ABSENT = -1e9
+_SCORER_DROPOUT = 0.1
+
+
+class ChoiceModel(PreTrainedModel):
+    """Scores a collator's batch: `model(**batch).logits` is [questions, choices].
+
+    `network` is the stock class that `settings` call for. Beside it there may be a `scorer`, the linear head of the
+    `last4` and `choice_mean` poolings, and an `mlm_head` for the auxiliary masked-LM loss.
+    """
+
+    base_model_prefix = "network"
+    supports_gradient_checkpointing = True
+    _supports_sdpa = True
+
+    def __init__(self, network: PreTrainedModel, settings: ScoringOptions, packing: bool = True) -> None:
+        implementation = network.config._attn_implementation
+        super().__init__(type(network.config)())  # the base class would reset the network's attention
+        self.config, self.network, self.settings = network.config, network, settings
+        self._no_split_modules = getattr(network, "_no_split_modules", None)
+        self.name_or_path = network.name_or_path
+        #: Modules whose weights the checkpoint lacked.
+        self.untrained: set[str] = set()
+        #: Further facts to save with the settings.
+        self.notes: dict[str, Any] = {}
+        # Other views of the same weights, kept where nn.Module does not register them a second time.
+        self.views: dict[str, Any] = {"masked_lm": network} if settings.layout == "cloze" else {}
+
+        architecture = find_architecture(network.config)
+        if settings.layout == "joint" and architecture is None:
+            raise ModelError(f"The joint layout does not support {self.name_or_path}. Use --layout pair.")
+        self.runner = EncoderRunner(network.base_model, architecture)
+        self._packing = packing and architecture is not None
+        if architecture and packing:
+            use_quick_kernels(network, architecture.pluggable_attention and implementation != "eager")
+
+        self.scorer = None
+        if settings.pooling in ("last4", "choice_mean"):
+            layers = min(heads.LAST_LAYERS, self.config.num_hidden_layers + 1) if settings.pooling == "last4" else 1
+            linear = nn.Linear(layers * self.config.hidden_size, 1, bias=False)  # softmax ignores a shared bias
+            nn.init.normal_(linear.weight, std=0.02 / layers)
+            self.scorer = nn.Sequential(nn.Dropout(_SCORER_DROPOUT if _has_dropout(network) else 0.0), linear)
+        self.train(network.training)
+
+    @property
+    def packing(self) -> bool:
+        """Whether this model takes packed batches."""
+        architecture = self.runner.architecture
+        return self._packing and bool("masked_lm" not in self.views or (architecture and architecture.mlm_transform))
+
+    def forward(
+        self, labels: Tensor | None = None, perturbation: Tensor | None = None, masked_lm: bool = False, **batch: Any
+    ) -> MultipleChoiceModelOutput:
+        """`perturbation` is added to the embeddings. `masked_lm` scores with that head, whatever the layout.
+
+        The loss is the trainer's business, so `labels` are only accepted.
+        """
+        self.runner.perturbation.delta = perturbation
+        try:
+            if masked_lm or self.settings.layout == "cloze":
+                scores = heads.masked_lm_scores(self.views["masked_lm"], self.runner, batch)
+            elif self.settings.layout == "text":
+                scores = heads.class_scores(self.network, self.runner, batch)
+            elif self.scorer is None:
+                scores = heads.native_scores(self.network, self.runner, batch)
+            elif self.settings.pooling == "last4":
+                scores = heads.last4_scores(self.scorer, self.runner, batch)
+            else:
+                scores = heads.choice_mean_scores(self.scorer, self.runner, batch)
+        finally:
+            self.runner.perturbation.delta = None
+        return MultipleChoiceModelOutput(logits=scores.masked_fill(~batch["choice_mask"], ABSENT))
+
+    def add_mlm_head(self, masked_lm: PreTrainedModel) -> None:
+        """Take the head of `masked_lm`, a second copy of this checkpoint, onto our encoder."""
+        decoder = masked_lm.get_output_embeddings()
+        if decoder is not None and decoder.weight is masked_lm.get_input_embeddings().weight:
+            decoder.weight = self.network.get_input_embeddings().weight
+        prefix = masked_lm.base_model_prefix
+        setattr(masked_lm, prefix, self.network.base_model)
+        self.mlm_head = nn.ModuleDict({name: child for name, child in masked_lm.named_children() if name != prefix})
+        self.views["masked_lm"] = masked_lm
+
+    def get_input_embeddings(self) -> nn.Module:
+        return self.network.get_input_embeddings()
+
+    def activation_checkpointing_enable(self, *args: Any, **kwargs: Any) -> None:
+        if not self.network.supports_gradient_checkpointing:
+            raise ModelError(f"{self.config.model_type} does not support --activation_checkpointing.")
+        self.network.activation_checkpointing_enable(*args, **kwargs)
+
+    def save_pretrained(
+        self,
+        save_directory: str | Path,
+        state_dict: dict[str, Tensor] | None = None,
+        is_main_process: bool = True,
+        keep_mlm_head: bool = False,
+        **_: Any,
+    ) -> None:
+        if is_main_process:
+            record = {name: value for name, value in asdict(self.settings).items() if value is not None} | self.notes
+            saving.save(self, Path(save_directory), record, state_dict or self.state_dict(), keep_mlm_head)
+
+
+def _has_dropout(network: nn.Module) -> bool:
+    return any(isinstance(module, nn.Dropout) and module.p > 0 for module in network.modules())

@@ -1,0 +1,51 @@
+"""Our flags for training, apart from transformers'. Reading them does not load torch."""
+
+from dataclasses import dataclass
+
+from hf_mcqa.data import ReadOptions
+from hf_mcqa.errors import SettingsError
+from hf_mcqa.knowledge.options import EvidenceOptions
+from hf_mcqa.modeling.options import ModelOptions
+from hf_mcqa.options import check_options, option
+
+
+@dataclass
+class TrainOptions(EvidenceOptions, ReadOptions, ModelOptions):
+    train_file: str | None = option(None, "A file or folder of questions. With no data named, a small sample is used.")
+    validation_file: str | None = option(None, "Questions to evaluate on.")
+    test_file: str | None = option(None, "Questions to answer after training; labels are optional.")
+    unlabeled_file: str | None = option(None, "Questions for VAT and the masked-LM loss; labels are ignored.")
+    dataset_name: str | None = option(None, "A data set to load with the datasets library, in place of files.")
+    dataset_config_name: str | None = option(None, "That data set's configuration.")
+    validation_split: float = option(0.1, "Share of the training data held out if no validation data is named.", minimum=0)
+    max_train_samples: int | None = option(None, "Use only the first N training questions.", minimum=1)
+    max_eval_samples: int | None = option(None, "Use only the first N validation questions.", minimum=1)
+    overwrite: bool = option(False, "Replace the run in --output_dir.")
+
+    vat_eps: float = option(0.0, "Length of VAT's perturbation of each sequence; 0 turns VAT off.", minimum=0)
+    vat_xi: float = option(1.0, "Length of the probe that finds VAT's direction.", minimum=0.01)
+    vat_alpha: float = option(1.0, "Weight of the VAT term.", minimum=0)
+    vat_steps: int = option(1, "Refinements of VAT's direction; 0 leaves it random.", minimum=0)
+    vat_symmetric: bool = option(True, "Add the reverse KL, whose gradient flows through the clean pass.")
+    mlm_alpha: float = option(0.0, "Weight of the auxiliary masked-LM term; 0 turns it off.", minimum=0)
+    unlabeled_ratio: int = option(1, "Unlabelled questions drawn for each labelled one.", minimum=1)
+    temperature: float = option(1.0, "Temperature at which soft labels are learned.", minimum=0.01)
+
+    use_peft: bool = option(False, "Train a LoRA adapter in place of all weights.")
+    lora_r: int = option(16, "LoRA's rank.", minimum=1)
+    lora_alpha: int = option(32, "LoRA's scale.", minimum=1)
+    lora_dropout: float = option(0.0, "Dropout on LoRA's input.", minimum=0)
+
+    stop_on_collapse: bool = option(True, "Fail a run whose scores stay uniform and whose loss stays at chance.")
+    cuda_graphs: bool = option(False, "Replay each step as a CUDA graph. Experimental: it has not yet run on a GPU.")
+
+    def __post_init__(self) -> None:
+        check_options(self, TrainOptions)
+        if self.validation_split >= 1:
+            raise SettingsError(f"--validation_split is a share below 1, not {self.validation_split}.")
+        if self.dataset_name and self.train_file:
+            raise SettingsError("Name either --dataset_name or --train_file, not both.")
+
+    @property
+    def uses_vat(self) -> bool:
+        return self.vat_eps > 0 and self.vat_alpha > 0
