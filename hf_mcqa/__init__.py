@@ -10,9 +10,7 @@ __all__, __getattr__ = lazy_exports(
         "data": ["Question", "ReadOptions", "load_questions"],
         "encoding.collators": ["DataCollatorForChoices", "DataCollatorForCloze"],
         "errors": ["DataError", "McqaError", "ModelError", "SettingsError", "TrainingError"],
-        "inference.predictor": ["Predictor"],
-        "inference.answers": ["Answer"],
-        "training.arguments": ["MultipleChoiceArguments"],
-        "training.trainer": ["MultipleChoiceTrainer"],
+        "inference": ["Answer", "Predictor", "register_pipeline"],
+        "training": ["MultipleChoiceArguments", "MultipleChoiceTrainer"],
     },
 )

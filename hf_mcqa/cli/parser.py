@@ -22,8 +22,8 @@ class Parser(argparse.ArgumentParser):
         self.usage = f"{self.prog} [flags]"
         self._trains = False
 
-    def add_options(self, cls: type) -> None:
-        for field in fields(cls):
+    def add_options(self, cls: type, only: Sequence[str] = ()) -> None:
+        for field in (field for field in fields(cls) if not only or field.name in only):
             kind = (get_args(field.type) or (field.type,))[0]
             default = "" if field.default in (None, False) else f" Default: {field.default}."
             form: dict[str, Any] = {"type": kind, "choices": field.metadata.get("choices")}
@@ -37,6 +37,18 @@ class Parser(argparse.ArgumentParser):
     def add_output_file(self, help: str, flag: str = "--output_file", required: bool = False) -> None:
         self.add_argument(flag, help=help, metavar="FILE", required=required)
         self.add_argument("--overwrite", action="store_true", help=f"Replace {flag} if it exists.")
+
+    def add_output_format(self) -> None:
+        help = "leaderboard writes CommonsenseQA's id,letter lines to a .csv file."
+        self.add_argument("--output_format", choices=("full", "leaderboard"), default="full", help=help)
+
+    def add_models(self) -> None:
+        help = "A run's folder or a Hub name; several are averaged. For cloze questions, any masked LM or none."
+        self.add_argument("--model_name_or_path", dest="models", nargs="+", metavar="MODEL", help=help)
+
+    def add_runs(self, help: str) -> None:
+        self.add_argument("runs", nargs="+", metavar="RUN", help=f"A run's folder, or a folder of runs. {help}")
+        self.add_argument("--split", choices=("eval", "test"), default="eval", help="Whose answers. Default: eval.")
 
     def takes_trainer_flags(self) -> None:
         self._trains = True

@@ -8,7 +8,7 @@ from hf_mcqa.training.options import TrainOptions
 
 _SUMMARY = [
     *("train_samples", "train_runtime", "train_samples_per_second", "train_loss"),
-    *("eval_samples", "eval_loss_before", "eval_loss", "eval_accuracy", "test_accuracy"),
+    *("eval_samples", "eval_loss_before", "eval_loss", "eval_accuracy", "eval_macro_f1", "test_accuracy"),
 ]
 
 

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from dataclasses import dataclass
+from functools import lru_cache
 from string import ascii_uppercase
 
 from hf_mcqa.data.marks import mark_position
@@ -36,6 +37,7 @@ class Columns:
     others: tuple[str, ...]
 
 
+@lru_cache(maxsize=4_096)
 def plain_name(name: object) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", str(name)).casefold())
 
@@ -48,7 +50,9 @@ def find_columns(names: tuple[str, ...], options: ReadOptions) -> Columns:
     free = {plain_name(name): name for name in reversed(names) if plain_name(name) not in taken}
 
     def named(flag: str, wanted: str) -> str:
-        matches = [name for name in names if name == wanted] or [n for n in names if plain_name(n) == plain_name(wanted)]
+        matches = [name for name in names if name == wanted] or [
+            n for n in names if plain_name(n) == plain_name(wanted)
+        ]
         if not matches:
             raise DataError(f"--{flag} names {wanted!r}, but the columns are: {', '.join(map(str, names))}")
         return matches[0]
@@ -121,6 +125,10 @@ class QuestionTable:
         # A first column of ids or topics would pass for the question, so it must read like sentences.
         sentences = sum(bool(re.search(r"\s.*\s|[?？。]|_", row[0])) for row in rows)
         answered = sum(row[-1] in letters for row in rows)
-        if 2 <= len(letters) == len(rows[0]) - 2 and rows[0][-1] in letters and 2 * min(sentences, answered) > len(rows):
+        if (
+            2 <= len(letters) == len(rows[0]) - 2
+            and rows[0][-1] in letters
+            and 2 * min(sentences, answered) > len(rows)
+        ):
             return ["question", *letters, "answer"]
         return None

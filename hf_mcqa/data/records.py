@@ -1,7 +1,7 @@
 """Records to classify, as questions whose choices are the labels."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,8 +41,7 @@ class RecordForm:
         return ", ".join(name for name in self.fields if name not in self.optional)
 
     def is_header(self, names: list[str]) -> bool:
-        present = set(map(plain_name, names))
-        return all(name in self.optional or present & set(map(plain_name, aka)) for name, aka in self.fields.items())
+        return all(name in self.optional or _first_present(aka, names) for name, aka in self.fields.items())
 
     def names_without_header(self, rows: list[list[str]]) -> list[str] | None:
         if len(rows[0]) != len(self.columns):
@@ -51,25 +50,28 @@ class RecordForm:
         label = dict(zip(self.columns, rows[0], strict=True)).get(self.label_columns[0], "")
         return self.columns if not label or label.lstrip("-").isdecimal() or label in self.labels else None
 
+    def label_column(self, names: Iterable[str]) -> str | None:
+        return _first_present(self.label_columns, names)
+
     def parse(self, cells: Mapping[str, Any], default_id: str) -> Iterator[Parsed]:
-        by_name = {plain_name(name): name for name in cells}
-
-        def column(names: list[str]) -> str | None:
-            return next((by_name[key] for key in map(plain_name, names) if key in by_name), None)
-
         texts = {}
         for name, aliases in self.fields.items():
-            if (found := column(aliases)) is None and name not in self.optional:
+            if (found := _first_present(aliases, cells)) is None and name not in self.optional:
                 raise DataError(f"found no column {name!r} among {', '.join(map(str, cells))}")
             text = cell_text(cells.get(found or ""))
             texts[name] = _ESCAPED_BREAK.sub(" ", text) if self.escaped_breaks else text
         if self.group_by and self.group_by not in texts:
-            group = {self.group_by: cell_text(cells.get(column([self.group_by]) or ""))}
+            group = {self.group_by: cell_text(cells.get(_first_present([self.group_by], cells) or ""))}
         else:
             group = {}
         parts = [text for text in texts.values() if text]
         context = parts.pop(0) if self.is_pair and len(parts) > 1 else ""
-        id = cell_text(cells.get(column(["id"]) or "")) or default_id
-        answer = cell_text(cells.get(column(self.label_columns) or ""))
+        id = cell_text(cells.get(_first_present(["id"], cells) or "")) or default_id
+        answer = cell_text(cells.get(self.label_column(cells) or ""))
         question = Question(" ".join(parts), self.labels, context=context, id=id, columns=texts | group)
         yield question, answer or None
+
+
+def _first_present(wanted: list[str], names: Iterable[str]) -> str | None:
+    present = {plain_name(name): name for name in names}
+    return next((present[key] for key in map(plain_name, wanted) if key in present), None)

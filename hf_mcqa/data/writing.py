@@ -17,11 +17,11 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 _XLSX_CELL_LIMIT = 32_767
 
 
-def check_output(path: str | os.PathLike[str], overwrite: bool) -> Path:
+def check_output(path: str | os.PathLike[str], overwrite: bool, suffixes: Sequence[str]) -> Path:
     """Refuse, before any work is done, an output file that would cost the user another."""
     path = Path(path).expanduser()
-    if path.is_dir():
-        raise SettingsError(f"{path} is a folder; name a file to write.")
+    if path.is_dir() or path.suffix.lower() not in suffixes:
+        raise SettingsError(f"Cannot write {path}: name a file that ends in {' or '.join(suffixes)}.")
     if path.exists() and not overwrite:
         raise SettingsError(f"{path} exists. Choose another name, or pass --overwrite.")
     return path
@@ -57,7 +57,7 @@ def write_json_lines(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
         file.writelines(map(json_line, rows))
 
 
-def write_table(path: Path, rows: Iterable[Sequence[Any]]) -> None:
+def write_table(path: Path, rows: Iterable[Sequence[Any]], for_excel: bool = True) -> None:
     """Write .csv, .tsv or .xlsx, as the name says."""
     suffix = path.suffix.lower()
     with replacing(path) as scratch:
@@ -65,7 +65,7 @@ def write_table(path: Path, rows: Iterable[Sequence[Any]]) -> None:
             _write_workbook(scratch, rows)
             return
         # Excel reads UTF-8 only behind a byte-order mark.
-        with scratch.open("w", encoding="utf-8-sig", newline="") as file:
+        with scratch.open("w", encoding="utf-8-sig" if for_excel else "utf-8", newline="") as file:
             writer = csv.writer(file, delimiter="\t" if suffix == ".tsv" else ",")
             writer.writerows([_inert(cell) for cell in row] for row in rows)
 
@@ -92,3 +92,19 @@ def _write_workbook(path: Path, rows: Iterable[Sequence[Any]]) -> None:
     for row in rows:
         sheet.append([as_text(cell) if isinstance(cell, str) else cell for cell in row])
     workbook.save(path)
+
+
+def markdown_table(rows: Sequence[Sequence[Any]]) -> str:
+    """A table that also reads well in a terminal. The first row is its header."""
+    cells = [[str(cell).replace("|", "\\|") for cell in row] for row in rows]
+    widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    return "".join(f"| {' | '.join(map(str.ljust, row, widths))} |\n" for row in cells)
+
+
+def render_template(template: Path, **values: Any) -> str:
+    """Fill an HTML template, with every value escaped."""
+    import jinja2
+
+    environment = jinja2.Environment(loader=jinja2.FileSystemLoader(template.parent), autoescape=True)
+    return environment.get_template(template.name).render(values)

@@ -14,8 +14,8 @@ from hf_mcqa.encoding.truncation import last, share_room
 from hf_mcqa.errors import DataError
 
 _UNSPACED_SCRIPT = "\u0e00-\u0eff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef"  # Thai, Lao, Japanese, Chinese
-_SPACED_LETTER = rf"[^\W{_UNSPACED_SCRIPT}\uac00-\ud7af]"  # Korean particles attach to the word before them
-_NEEDS_SPACE = re.compile(rf"(?:{_SPACED_LETTER}|[,.;:?!)]){_SPACED_LETTER}|{_SPACED_LETTER}\(")
+SPACED_LETTER = rf"[^\W{_UNSPACED_SCRIPT}\uac00-\ud7af]"  # Korean particles attach to the word before them
+_NEEDS_SPACE = re.compile(rf"(?:{SPACED_LETTER}|[,.;:?!)]){SPACED_LETTER}|{SPACED_LETTER}\(")
 _TAKES_NO_SPACE = re.compile(rf".[,.;:?!)、。]|\(.|[{_UNSPACED_SCRIPT}]{{2}}")
 
 
@@ -59,7 +59,7 @@ class ClozeLayout:
         self.template = tokenize.single if self.normalised else NO_SPECIAL_TOKENS
 
     def encode(self, questions: Sequence[Question]) -> list[Example]:
-        return [self._example(frame) for frame in self.frames(questions)]
+        return [self.example(frame) for frame in self.frames(questions)]
 
     def frames(self, questions: Sequence[Question]) -> list[Frame]:
         texts = [_texts(question) for question in questions]
@@ -81,7 +81,7 @@ class ClozeLayout:
             frames.append(Frame(text._replace(anchor=blank), [[phrase] for phrase in candidates], cut))
         return frames
 
-    def _example(self, frame: Frame) -> Example:
+    def example(self, frame: Frame) -> Example:
         ids, types, blank = frame.text[:3]
         sequences: dict[Ids, int] = {}
         reads = []

@@ -9,6 +9,9 @@ import numpy as np
 from hf_mcqa.data import Question
 from hf_mcqa.errors import ModelError
 
+COMBINATIONS = ("probability", "logit", "vote")
+_TINY = np.finfo(np.float64).tiny
+
 
 @dataclass(frozen=True, slots=True)
 class Answer:
@@ -44,3 +47,16 @@ def softmax(scores: np.ndarray) -> np.ndarray:
     """Over the last axis. scipy's would cost every command a slow import."""
     weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
     return weights / weights.sum(axis=-1, keepdims=True)
+
+
+def combine(question: Question, answers: Sequence[Answer], method: str = "probability") -> Answer:
+    """Several models' answers as one: by mean probability, mean logit, or vote with ties going to the more probable."""
+    probabilities = np.array([answer.probabilities for answer in answers])
+    if method == "logit":  # log-probabilities differ from logits by a constant for each model
+        scores = np.log(probabilities.clip(_TINY)).mean(0)
+    else:
+        shares = probabilities.mean(0)
+        if method == "vote":
+            shares = np.bincount([a.prediction for a in answers], minlength=len(shares)) + 1e-6 * shares
+        scores = np.log(shares.clip(_TINY))
+    return Answer.from_scores(question, scores, any(answer.truncated for answer in answers))

@@ -8,6 +8,9 @@ import datasets
 import evaluate
 import numpy as np
 
+from hf_mcqa.data import Question
+from hf_mcqa.data.records import RecordForm
+
 _CONFIDENCE_EDGES = (0.0, 0.5, 0.7, 0.9, 0.99, 1.0)
 
 
@@ -26,17 +29,30 @@ class ChoiceMetrics(evaluate.Metric):
         return scores
 
 
-def score_predictions(predictions: Sequence[int], labels: Sequence[int], macro_f1: bool = False) -> dict[str, float]:
+def score_predictions(predictions: np.ndarray, labels: np.ndarray, macro_f1: bool = False) -> dict[str, float]:
     # Even in memory, evaluate makes a cache folder; the user's home may be read-only.
     with tempfile.TemporaryDirectory() as cache:
         metric = ChoiceMetrics(keep_in_memory=True, cache_dir=cache, seed=0)
-        return metric.compute(predictions=list(predictions), references=list(labels), macro_f1=macro_f1)
+        return metric.compute(predictions=predictions.tolist(), references=labels.tolist(), macro_f1=macro_f1)
 
 
-def accuracy_by_confidence(confidences: Sequence[float], correct: Sequence[bool]) -> list[dict[str, Any]]:
+def score_task(questions: Sequence[Question], predictions: np.ndarray, form: RecordForm | None) -> dict[str, Any]:
+    """Accuracy, and what a PET task asks for: its metric, and the same for each of its groups."""
+    labels, wants_f1 = np.array([question.label for question in questions]), bool(form and form.metric == "macro_f1")
+    scores: dict[str, Any] = score_predictions(predictions, labels, wants_f1)
+    if form and form.group_by:
+        groups = np.array([question.columns.get(form.group_by, "") for question in questions])
+        scores["groups"] = {
+            str(group): score_predictions(predictions[rows], labels[rows], wants_f1) | {"n": int(rows.sum())}
+            for group in np.unique(groups)
+            for rows in [groups == group]
+        }
+    return scores
+
+
+def accuracy_by_confidence(confidences: np.ndarray, hits: np.ndarray) -> list[dict[str, Any]]:
     """How far the best choice's probability can be trusted."""
     bins = np.digitize(confidences, _CONFIDENCE_EDGES[1:-1])
-    hits = np.asarray(correct)
     return [
         {"from": low, "to": high, "n": int((bins == index).sum()), "accuracy": float(hits[bins == index].mean())}
         for index, (low, high) in enumerate(zip(_CONFIDENCE_EDGES, _CONFIDENCE_EDGES[1:], strict=False))

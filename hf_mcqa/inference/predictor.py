@@ -9,7 +9,6 @@ from typing import Any
 
 from hf_mcqa.data import Question, Source, load_questions
 from hf_mcqa.data.blanks import has_blank
-from hf_mcqa.data.records import RecordForm
 from hf_mcqa.encoding.collators import collator_for, report_truncation
 from hf_mcqa.encoding.examples import Cut
 from hf_mcqa.errors import DataError, SettingsError
@@ -19,7 +18,7 @@ from hf_mcqa.inference.scoring import Scorer
 from hf_mcqa.knowledge.evidence import check_layout, open_index, with_evidence
 from hf_mcqa.modeling.loading import Checkpoint, require_trained
 from hf_mcqa.modeling.model import ChoiceModel
-from hf_mcqa.modeling.saving import read_record
+from hf_mcqa.modeling.record import read_record, record_form
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +39,7 @@ class Predictor:
         self.form = record_form(self.record)
         self.collator = collator_for(tokenizer, model.settings, model.packing)
         self.index = open_index(self.options)
-        self._scorer = Scorer(model, self.options.device, self.options.dtype, self.options.batch_tokens)
+        self.scorer = Scorer(model, self.options.device, self.options.dtype, self.options.batch_tokens)
 
     @classmethod
     def from_pretrained(
@@ -49,8 +48,7 @@ class Predictor:
         """Load a run's folder, a Hub name, or a plain masked LM. `flags` are the fields of `PredictOptions`."""
         options = replace(options or PredictOptions(), model_name_or_path=str(name_or_path), **flags)
         checkpoint = Checkpoint(options)
-        is_stock_chooser = any(name.endswith("MultipleChoice") for name in checkpoint.config.architectures or ())
-        model = checkpoint.model(has_blanks=not is_stock_chooser)
+        model = checkpoint.answering_model()
         logger.info("Using %s with the %s layout.", name_or_path, model.settings.layout)
         return cls(model, checkpoint.tokenizer(), options)
 
@@ -63,7 +61,7 @@ class Predictor:
     def stream(self, questions: Sequence[Question]) -> Iterator[Answer]:
         """Like `predict`, in the same memory however many questions there are."""
         cuts: Counter[Cut] = Counter()
-        for question, scores, cut in self._scorer(self.prepare(questions), self.collator):
+        for question, scores, cut in self.scorer(self.prepare(questions), self.collator):
             cuts[cut] += 1
             yield Answer.from_scores(question, scores, truncated=bool(cut))
         report_truncation(cuts, "Prediction")
@@ -88,8 +86,3 @@ class Predictor:
         if self.record.get("uses_evidence") and questions and not questions[0].evidence:
             raise SettingsError(f"{name} was trained with retrieved evidence. Pass the same --index.")
         return questions
-
-
-def record_form(record: dict[str, Any]) -> RecordForm | None:
-    """How a PET classifier's input files are read."""
-    return RecordForm(**record["form"]) if "form" in record else None

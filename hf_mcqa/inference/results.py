@@ -8,6 +8,7 @@ from typing import Any
 from hf_mcqa.data import Question
 from hf_mcqa.data.store import fingerprint
 from hf_mcqa.data.writing import write_json_lines
+from hf_mcqa.errors import DataError
 from hf_mcqa.inference.answers import Answer
 
 RESULTS_FILE = "all_results.json"
@@ -29,3 +30,12 @@ def write_predictions(folder: Path, split: str, questions: Iterable[Question], a
 
 def read_results(folder: Path) -> dict[str, Any]:
     return json.loads((folder / RESULTS_FILE).read_text(encoding="utf-8"))
+
+
+def read_predictions(folder: Path, split: str) -> list[dict[str, Any]]:
+    file = predictions_file(folder, split)
+    try:
+        with file.open(encoding="utf-8") as lines:
+            return [json.loads(line) for line in lines]
+    except (OSError, ValueError) as error:
+        raise DataError(f"Cannot read {file}: {error}. Is {folder} a finished run with {split} data?") from None

@@ -1,6 +1,7 @@
 """Scoring many questions without gradients, in batches of a fixed number of tokens."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from hf_mcqa.encoding.batches import Batch
 from hf_mcqa.encoding.collators import Collator
 from hf_mcqa.encoding.examples import Cut, Example, Tokens
 from hf_mcqa.errors import SettingsError
+from hf_mcqa.modeling.allocator import reusing_freed_memory
 from hf_mcqa.modeling.devices import find_device, has_native_bf16
 from hf_mcqa.modeling.model import ChoiceModel
 
@@ -45,13 +47,17 @@ class Scorer:
             examples = collator.layout.encode(chunk)
             groups = list(self._groups(examples, share))
             # Everything is queued before anything is fetched, so a GPU works while the next batch is packed.
-            queued = [
-                self._score(collator.batcher([examples[i] for i in group], share), collator.layout.normalised)
-                for group in groups
-            ]
-            scores = {i: row for g, s in zip(groups, queued, strict=True) for i, row in zip(g, s.cpu().numpy(), strict=True)}
+            with reusing_freed_memory(self.device):
+                batches = (collator.batcher([examples[index] for index in group], share) for group in groups)
+                queued = [self._score(batch, collator.layout.normalised) for batch in batches]
+            rows = chain.from_iterable(scores.cpu().numpy() for scores in queued)
+            scores = dict(zip(chain.from_iterable(groups), rows, strict=True))
             for index, (question, example) in enumerate(zip(chunk, examples, strict=True)):
                 yield question, scores[index][: example.choices], example.cut
+
+    def precision(self) -> torch.autocast:
+        """The context in which the cast model must run."""
+        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
     def _groups(self, examples: list[Example], share: bool) -> Iterator[list[int]]:
         """Batches of similar lengths, since one long sequence would widen every row of its batch."""
@@ -73,7 +79,7 @@ class Scorer:
     def _score(self, batch: Batch, normalised: bool) -> torch.Tensor:
         inputs = {name: tensor.to(self.device, non_blocking=True) for name, tensor in batch.items()}
         try:
-            with torch.no_grad(), torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
+            with torch.no_grad(), self.precision():
                 return self.model(**inputs, normalised=normalised).logits
         except torch.OutOfMemoryError:
             raise SettingsError("Out of memory. Lower --batch_tokens or --max_seq_length.") from None

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hf_mcqa.options import option
+from hf_mcqa.options import check_options, option
 
 DEFAULT_EVIDENCE_COUNT = 10
 
@@ -13,3 +13,6 @@ class EvidenceOptions:
     evidence_count: int | None = option(
         None, f"Sentences for each choice. Default: as in training, else {DEFAULT_EVIDENCE_COUNT}.", minimum=1
     )
+
+    def __post_init__(self) -> None:
+        check_options(self, EvidenceOptions)

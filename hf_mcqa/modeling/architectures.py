@@ -103,7 +103,12 @@ ARCHITECTURES = {
         ("sequence_summary", "classifier"), ("classifier",), ("generator_predictions",), layers="encoder.layer"
     ),
     "modernbert": Architecture(
-        _MODERNBERT_HEAD, _MODERNBERT_HEAD, ("head",), value="attn.Wqkv", attention_output="attn.Wo", run=_run_modernbert
+        _MODERNBERT_HEAD,
+        _MODERNBERT_HEAD,
+        ("head",),
+        value="attn.Wqkv",
+        attention_output="attn.Wo",
+        run=_run_modernbert,
     ),
     "deberta-v2": Architecture(
         _DEBERTA_HEAD,

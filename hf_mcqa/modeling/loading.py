@@ -18,7 +18,8 @@ from hf_mcqa.errors import McqaError, ModelError, SettingsError
 from hf_mcqa.modeling.architectures import position_offset
 from hf_mcqa.modeling.model import ChoiceModel
 from hf_mcqa.modeling.options import ModelOptions
-from hf_mcqa.modeling.saving import HEADS_FILE, read_record
+from hf_mcqa.modeling.record import read_record
+from hf_mcqa.modeling.saving import HEADS_FILE
 from hf_mcqa.options import pick
 
 logger = logging.getLogger(__name__)
@@ -62,6 +63,11 @@ class Checkpoint:
         model = wrap(network, settings, self.options.packing)
         model.untrained = untrained if model.scorer is None else self._load_scorer(model)
         return model
+
+    def answering_model(self) -> ChoiceModel:
+        """The model with whichever head it has, before any question is known."""
+        is_stock_chooser = any(name.endswith("MultipleChoice") for name in self.config.architectures or ())
+        return self.model(has_blanks=not is_stock_chooser)
 
     def _network(self, task: str, **config: Any) -> tuple[Any, set[str]]:
         """The stock model for `task` in fp32, and its modules that the checkpoint had no weights for."""

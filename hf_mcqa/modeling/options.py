@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from hf_mcqa.data import Question
 from hf_mcqa.encoding.settings import ScoringOptions
@@ -24,6 +25,8 @@ class ModelOptions(ScoringOptions):
 
 
 def default_model(questions: Sequence[Question]) -> str:
-    sample = [questions[index] for index in range(min(len(questions), 100))]
-    japanese = sum(bool(_KANA.search(question.context + question.stem)) for question in sample)
-    return JAPANESE_MODEL if 2 * japanese > len(sample) else ENGLISH_MODEL
+    return default_model_for([question.context + question.stem for question in islice(questions, 100)])
+
+
+def default_model_for(texts: Sequence[str]) -> str:
+    return JAPANESE_MODEL if 2 * sum(bool(_KANA.search(text)) for text in texts) > len(texts) else ENGLISH_MODEL

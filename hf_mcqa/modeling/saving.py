@@ -14,10 +14,8 @@ from typing import Any
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from hf_mcqa.data.settings_files import check_format
+from hf_mcqa.modeling.record import write_record
 
-FORMAT = 1
-RECORD = "hf_mcqa"
 HEADS_FILE = "heads.safetensors"
 ADAPTER_FOLDER = "adapter"
 #: Everything a model and its tokenizer may consist of: what goes to the Hub, and what --overwrite removes.
@@ -43,15 +41,8 @@ MODEL_FILES = [
 ]
 
 
-def read_record(config: Any) -> dict[str, Any]:
-    """What a trained run recorded; empty for any other model."""
-    record = dict(getattr(config, RECORD, None) or {})
-    check_format(record.pop("format", FORMAT), FORMAT, config.name_or_path)
-    return record
-
-
 def save(model: Any, folder: Path, record: dict[str, Any], weights: dict[str, Tensor], keep_mlm_head: bool) -> None:
-    setattr(model.config, RECORD, {"format": FORMAT} | ({} if record.get("pretrained_only") else record))
+    write_record(model.config, {} if record.get("pretrained_only") else record)
     if adapted := model.views.get("peft"):
         adapted.save_pretrained(folder / ADAPTER_FOLDER, save_embedding_layers=False)
         (folder / ADAPTER_FOLDER / "README.md").unlink(missing_ok=True)  # an empty form

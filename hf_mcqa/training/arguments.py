@@ -2,7 +2,7 @@
 
 import logging
 import os
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from transformers import TrainingArguments
@@ -65,6 +65,10 @@ class MultipleChoiceArguments(TrainOptions, TrainingArguments):
             raise SettingsError("--fp16 does nothing on a CPU. Drop it; bf16 is used where the CPU has it.")
         if self.bf16 is None:
             self.bf16 = not self.fp16 and (on_xla or has_native_bf16(device))
+
+    def changed(self, **changes: Any) -> "MultipleChoiceArguments":
+        """A copy with some flags changed, checked like a new one."""
+        return replace(self, **{"output_dir": self.output_dir if self.output_dir_was_given else None} | changes)
 
     @classmethod
     def extending(cls, args: TrainingArguments | None) -> "MultipleChoiceArguments":

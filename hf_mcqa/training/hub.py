@@ -40,4 +40,6 @@ def upload(folder: Path, repository: str, args: Any, message: str, token: str | 
 
 def push_folder(folder: Path, args: Any, message: str = "End of training", token: str | None = None) -> None:
     if error := upload(folder, open_repository(args, token), args, message, token).exception():
-        raise TrainingError(f"The upload failed: {error}\nThe model is safe in {folder}. Run the same command to retry.")
+        raise TrainingError(
+            f"The upload failed: {error}\nThe model is safe in {folder}. Run the same command to retry."
+        )

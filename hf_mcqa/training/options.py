@@ -17,7 +17,9 @@ class TrainOptions(EvidenceOptions, ReadOptions, ModelOptions):
     unlabeled_file: str | None = option(None, "Questions for VAT and the masked-LM loss; labels are ignored.")
     dataset_name: str | None = option(None, "A data set to load with the datasets library, in place of files.")
     dataset_config_name: str | None = option(None, "That data set's configuration.")
-    validation_split: float = option(0.1, "Share of the training data held out if no validation data is named.", minimum=0)
+    validation_split: float = option(
+        0.1, "Share of the training data held out if no validation data is named.", minimum=0
+    )
     max_train_samples: int | None = option(None, "Use only the first N training questions.", minimum=1)
     max_eval_samples: int | None = option(None, "Use only the first N validation questions.", minimum=1)
     overwrite: bool = option(False, "Replace the run in --output_dir.")
@@ -31,6 +33,7 @@ class TrainOptions(EvidenceOptions, ReadOptions, ModelOptions):
     unlabeled_ratio: int = option(1, "Unlabelled questions drawn for each labelled one.", minimum=1)
     temperature: float = option(1.0, "Temperature at which soft labels are learned.", minimum=0.01)
 
+    freeze_embeddings: bool = option(False, "Leave the word embeddings as they are, which saves time and memory.")
     use_peft: bool = option(False, "Train a LoRA adapter in place of all weights.")
     lora_r: int = option(16, "LoRA's rank.", minimum=1)
     lora_alpha: int = option(32, "LoRA's scale.", minimum=1)

@@ -19,7 +19,9 @@ from hf_mcqa.options import pick
 from hf_mcqa.training.options import TrainOptions
 
 
-def prepare_model(model: Any, tokenizer: Any, options: TrainOptions, questions: Sequence[Any]) -> tuple[ChoiceModel, Any]:
+def prepare_model(
+    model: Any, tokenizer: Any, options: TrainOptions, questions: Sequence[Any]
+) -> tuple[ChoiceModel, Any]:
     """`model` is a name, a folder, a stock transformers model, one of ours, or None for the one `options` name."""
     is_name = model is None or isinstance(model, str | os.PathLike)
     name = (model or options.model_name_or_path or default_model(questions)) if is_name else model.name_or_path
@@ -35,6 +37,8 @@ def prepare_model(model: Any, tokenizer: Any, options: TrainOptions, questions: 
         model = adopt(model, model_options)
     if options.mlm_alpha and "masked_lm" not in model.views:
         model.add_mlm_head(Checkpoint(model_options).required_masked_lm("use --mlm_alpha"))
+    if options.freeze_embeddings:
+        model.get_input_embeddings().requires_grad_(False)
     if options.use_peft and "peft" not in model.views:
         add_lora(model, options.lora_r, options.lora_alpha, options.lora_dropout)
     tokenizer = tokenizer or Checkpoint(model_options).tokenizer()
@@ -52,7 +56,9 @@ def adopt_collator(model: ChoiceModel, collator: Any) -> None:
     if not isinstance(collator, Collator):
         raise SettingsError("data_collator must be a DataCollatorForChoices or a DataCollatorForCloze, or be left out.")
     if collator.settings.layout != model.settings.layout:
-        raise SettingsError(f"The collator's layout is {collator.settings.layout}; the model's {model.settings.layout}.")
+        raise SettingsError(
+            f"The collator's layout is {collator.settings.layout}; the model's {model.settings.layout}."
+        )
     collator.batcher.packing &= model.packing
     model.settings = replace(model.settings, **{k: v for k, v in vars(collator.settings).items() if v is not None})
 

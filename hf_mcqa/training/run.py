@@ -2,17 +2,15 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from accelerate.utils import broadcast_object_list
 
 from hf_mcqa.data import Question
-from hf_mcqa.data.writing import write_json
 from hf_mcqa.errors import McqaError, SettingsError
 from hf_mcqa.inference.answers import Answer
-from hf_mcqa.inference.results import RESULTS_FILE, read_results, write_predictions
+from hf_mcqa.inference.results import read_results, write_predictions
 from hf_mcqa.modeling.loading import require_trained
 from hf_mcqa.training import hub
 from hf_mcqa.training.arguments import MultipleChoiceArguments
@@ -22,6 +20,8 @@ from hf_mcqa.training.run_folder import RunFolder
 from hf_mcqa.training.trainer import MultipleChoiceTrainer
 
 logger = logging.getLogger(__name__)
+
+_SPLIT_NAMES = {"eval": "Validation data", "test": "Test data"}
 
 
 class RunResult(NamedTuple):
@@ -37,49 +37,57 @@ def run_training(
 ) -> RunResult:
     """Run what `args` describe, or resume it. `data` stands in for the files they name."""
     data = data or load_run_data(args)
-    folder = open_folder(args, settings_identity(args) | data.identity())
-    if not (folder.is_finished and not args.overwrite and (reuse_finished or args.push_to_hub)):
-        with claimed(folder, args):
-            trainer = make_trainer(
-                args=args,
-                train_dataset=data.train,
-                eval_dataset=data.validation or data.test,
-                unlabeled_dataset=data.unlabeled,
-            )
-            _train_and_score(trainer, folder, data)
-    if args.push_to_hub and args.process_index == 0:
-        hub.push_folder(folder.path, args)
-    return RunResult(folder.path, read_results(folder.path) if args.should_save else {})
+
+    def work(folder: RunFolder) -> dict[str, Any]:
+        trainer = make_trainer(
+            args=args,
+            train_dataset=data.train,
+            eval_dataset=data.validation or data.test,
+            unlabeled_dataset=data.unlabeled,
+        )
+        return train_and_score(trainer, folder, data, args.overwrite)
+
+    return run_in_folder(args, data.identity(), work, reuse_finished)
 
 
-def open_folder(args: Any, identity: dict[str, Any], extra_files: tuple[str, ...] = ()) -> RunFolder:
+def run_in_folder(
+    args: Any, identity: dict[str, Any], work: Callable[[RunFolder], dict[str, Any]], reuse_finished: bool = False
+) -> RunResult:
+    """Claim the output folder, let `work` fill it, record its metrics, and push it. A finished run is only pushed."""
+    identity = settings_identity(args) | identity
     given = args.output_dir if args.output_dir_was_given else None
     args.output_dir = _on_main_process(args, lambda: str(RunFolder(given, identity).path))
     if args.model_name_or_path and Path(args.model_name_or_path).resolve() == Path(args.output_dir).resolve():
         raise SettingsError("--output_dir must not be the folder of the model that the run starts from.")
-    return RunFolder(args.output_dir, identity, extra_files)
+    folder = RunFolder(args.output_dir, identity)
+    if not (_on_main_process(args, folder.is_finished) and not args.overwrite and (reuse_finished or args.push_to_hub)):
+        _on_main_process(args, lambda: folder.claim(args.overwrite))
+        try:
+            if args.push_to_hub:  # a missing login must not wait for the end of training
+                _on_main_process(args, lambda: hub.open_repository(args))
+            metrics = work(folder)
+            _on_main_process(args, lambda: folder.finish(metrics, keep_checkpoints=args.save_total_limit != 1))
+        finally:
+            folder.release()
+    if args.push_to_hub:
+        _on_main_process(args, lambda: hub.push_folder(folder.path, args))
+    return RunResult(folder.path, read_results(folder.path) if args.process_index == 0 else {})
 
 
-@contextmanager
-def claimed(folder: RunFolder, args: Any) -> Iterator[None]:
-    _on_main_process(args, lambda: folder.claim(args.overwrite))
-    try:
-        yield
-    finally:
-        folder.release()
-
-
-def _train_and_score(trainer: MultipleChoiceTrainer, folder: RunFolder, data: RunData) -> None:
+def train_and_score(
+    trainer: MultipleChoiceTrainer, folder: RunFolder, data: RunData, overwrite: bool = False
+) -> dict[str, Any]:
+    """Train or resume, save the model, and write its answers. Returns the metrics."""
     args, model = trainer.args, trainer.model
     logger.info("Model %s, %s layout, %s.", model.name_or_path, model.settings.layout, _describe(trainer))
-    if not data.train:
-        require_trained(model)
     scored = {name: trainer.load_data(part) for name, part in (("eval", data.validation), ("test", data.test)) if part}
-    truncated = {name: trainer.survey(questions, f"{name.title()} data") for name, questions in scored.items()}
+    truncated = {name: trainer.survey(questions, _SPLIT_NAMES[name]) for name, questions in scored.items()}
     metrics: dict[str, Any] = {}
     if data.train:
         metrics |= {"train_samples": len(data.train), "train_truncated": len(trainer.survey_training_data())}
-    _on_main_process(args, lambda: folder.begin(args.overwrite))
+    else:
+        require_trained(model)
+    _on_main_process(args, lambda: folder.begin(overwrite))
     if data.train:
         checkpoint = args.resume_from_checkpoint or _on_main_process(args, folder.last_checkpoint)
         if checkpoint:
@@ -89,16 +97,12 @@ def _train_and_score(trainer: MultipleChoiceTrainer, folder: RunFolder, data: Ru
     trainer.save_model(_internal_call=True)
     for name, questions in scored.items():
         output = trainer.predict(questions, metric_key_prefix=name)
-        metrics |= output.metrics | {f"{name}_samples": len(questions), f"{name}_truncated": len(truncated[name])}
         trainer.log(dict(output.metrics))
+        metrics |= output.metrics | {f"{name}_samples": len(questions), f"{name}_truncated": len(truncated[name])}
         if args.should_save and isinstance(questions[0], Question):
-            answers = _answers(questions, output.predictions, truncated[name])
-            write_predictions(folder.path, name, questions, answers)
+            write_predictions(folder.path, name, questions, _answers(questions, output.predictions, truncated[name]))
     trainer.create_model_card(metrics)
-    if args.should_save:
-        write_json(folder.path / RESULTS_FILE, metrics)
-        folder.finish(keep_checkpoints=args.save_total_limit != 1)
-    trainer.accelerator.wait_for_everyone()
+    return metrics
 
 
 def _answers(questions: Sequence[Question], scores: Any, truncated: set[int]) -> Iterator[Answer]:

@@ -56,9 +56,13 @@ def load_run_data(args: Any) -> RunData:
         load(test, "optional"),
         load(args.unlabeled_file, "ignored"),
     )
-    if data.train and data.validation and (overlap := count_overlap(data.validation, data.train)):
-        logger.warning("%d of %d validation questions are also in the training data.", overlap, len(data.validation))
+    report_overlap(data.validation or (), data.train or ())
     return data
+
+
+def report_overlap(validation: Sequence[Any], training: Sequence[Any]) -> None:
+    if validation and (overlap := count_overlap(validation, training)):
+        logger.warning("%d of %d validation questions are also in the training data.", overlap, len(validation))
 
 
 def _load_dataset(args: Any) -> Any:

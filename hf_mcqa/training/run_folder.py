@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 from hf_mcqa.data.settings_files import check_format
 from hf_mcqa.data.writing import write_json
 from hf_mcqa.errors import SettingsError
+from hf_mcqa.inference.results import RESULTS_FILE
 from hf_mcqa.modeling.saving import MODEL_FILES
 
 logger = logging.getLogger(__name__)
@@ -20,7 +21,11 @@ FORMAT = 1
 RUN_FILE = "run.json"
 DEFAULT_PARENT = Path("runs")
 _LOCK_FILE = ".lock"
-_OUR_FILES = [*MODEL_FILES, RUN_FILE, "README.md", "all_results.json", "*_predictions.jsonl", "checkpoint-[0-9]*"]
+_OUR_FILES = [
+    *MODEL_FILES,
+    *(RUN_FILE, RESULTS_FILE, "README.md", "checkpoint-[0-9]*", "eval_predictions.jsonl", "test_predictions.jsonl"),
+    *("unlabeled_predictions.csv", "report.md", "report.png"),
+]
 
 
 def read_run(folder: Path) -> dict[str, Any] | None:
@@ -38,13 +43,11 @@ def read_run(folder: Path) -> dict[str, Any] | None:
 class RunFolder:
     """`identity` is everything that the result depends on. With no `path`, the run gets the next free runs/run-N."""
 
-    def __init__(self, path: str | Path | None, identity: dict[str, Any], extra_files: tuple[str, ...] = ()) -> None:
+    def __init__(self, path: str | Path | None, identity: dict[str, Any]) -> None:
         self.identity = json.loads(json.dumps(identity, default=str))
-        self._extra_files = extra_files
         self.path = Path(path) if path else next(filter(self._is_open, (DEFAULT_PARENT / f"run-{n}" for n in count(1))))
         self._lock = FileLock(self.path / _LOCK_FILE, timeout=0)
 
-    @property
     def is_finished(self) -> bool:
         """Whether this very run is already there."""
         record = read_run(self.path)
@@ -73,7 +76,8 @@ class RunFolder:
 
     def begin(self, overwrite: bool) -> None:
         """Called once the data and the model have passed every check, so a typo never costs the run before."""
-        for pattern in (*_OUR_FILES, *self._extra_files) if overwrite else ():
+        # Without a run.json, a README.md or config.json here is the user's, and goes only if ours replaces it.
+        for pattern in _OUR_FILES if overwrite and read_run(self.path) else ():
             for path in self.path.glob(pattern):
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
         self._write("started")
@@ -90,7 +94,8 @@ class RunFolder:
                 shutil.rmtree(checkpoint)
         return None
 
-    def finish(self, keep_checkpoints: bool = True) -> None:
+    def finish(self, metrics: dict[str, Any], keep_checkpoints: bool) -> None:
+        write_json(self.path / RESULTS_FILE, metrics)
         self._write("finished")
         for checkpoint in () if keep_checkpoints else self._checkpoints():
             shutil.rmtree(checkpoint)

@@ -16,6 +16,7 @@ from hf_mcqa.encoding.batches import Batch
 from hf_mcqa.encoding.collators import NO_TARGET, Collator, collator_for
 from hf_mcqa.errors import SettingsError, TrainingError
 from hf_mcqa.knowledge.evidence import check_layout, open_index, with_evidence
+from hf_mcqa.modeling.allocator import reusing_freed_memory
 from hf_mcqa.training.arguments import MultipleChoiceArguments, default_learning_rate
 from hf_mcqa.training.checkpointing import CheckpointingTrainer
 from hf_mcqa.training.dropout import DropoutSeeds
@@ -140,11 +141,11 @@ class MultipleChoiceTrainer(CheckpointingTrainer):
             if reason := why_not_capturable(self, MultipleChoiceTrainer):
                 logger.warning("Training without CUDA graphs: %s.", reason)
             else:
-                self._graphs = StepGraphs(self)
+                self._graphs = StepGraphs(self, super().training_step)
         if self.args.world_size > 1 and not self.is_fsdp_enabled:
             freeze_unused(self.model, self._prepare_inputs(self._step_collator()([0])))
         try:
-            with self._signals.listening():
+            with self._signals.listening(), reusing_freed_memory(self.args.device):
                 output = super().train(*args, **kwargs)
         except RuntimeError as error:
             if not isinstance(error, torch.OutOfMemoryError) and "allocate memory" not in str(error):
@@ -184,18 +185,26 @@ class MultipleChoiceTrainer(CheckpointingTrainer):
 
     def get_train_dataloader(self) -> DataLoader:
         args, size = self.args, len(self.train_dataset)
+        needs_fillers = args.world_size > 1 and not args.dataloader_drop_last
         sampler = TicketSampler(
             size,
             args.seed if args.data_seed is None else args.data_seed,
             epoch=lambda: int(self.state.epoch or 0),
             shuffle=args.train_sampling_strategy == "random",
-            multiple_of=1 if args.world_size == 1 or args.dataloader_drop_last else self._train_batch_size * args.world_size,
+            multiple_of=self._train_batch_size * args.world_size if needs_fillers else 1,
         )
-        collator, self.data_collator = self.data_collator, self._step_collator()
+        return self.ticket_loader(self._step_collator(), self._train_batch_size, sampler)
+
+    def ticket_loader(
+        self, collator: StepCollator, batch_size: int, sampler: TicketSampler | None = None
+    ) -> DataLoader:
+        usual, self.data_collator = self.data_collator, collator
         try:
-            return self._get_dataloader(Tickets(size), "Training", self._train_batch_size, lambda _: sampler, True)
+            return self._get_dataloader(
+                Tickets(len(collator.labelled)), "", batch_size, lambda _: sampler, bool(sampler)
+            )
         finally:
-            self.data_collator = collator
+            self.data_collator = usual
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> DataLoader:
         is_name = isinstance(eval_dataset, str) and isinstance(self.eval_dataset, dict)

@@ -1,0 +1,103 @@
+"""Attention from where a score is read, raw and weighted by the norm of what is attended to (Kobayashi et al. 2020)."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from hf_mcqa.encoding.batches import Batcher
+from hf_mcqa.encoding.examples import Example, Tokens
+from hf_mcqa.errors import ModelError
+from hf_mcqa.modeling.model import ChoiceModel
+
+
+class View(NamedTuple):
+    """A sequence, and the positions in it that a score is read from."""
+
+    tokens: Tokens
+    sources: list[int]
+
+
+class Layer(NamedTuple):
+    weights: Tensor  #: [rows, heads, from, to]
+    values: Tensor | None  #: [rows, width, heads, size]
+    projection: Tensor | None  #: [hidden, heads, size]; head h's f(x) is projection[:, h] @ values[..., h, :]
+
+
+def view_of(model: ChoiceModel, example: Example, choice: int) -> View:
+    if example.text:
+        return View(example.text, [example.text.anchor])
+    if model.settings.pooling == "choice_mean":
+        reads = [read for read in example.reads if read.choice == choice]
+        return View(example.sequences[reads[0].sequence], [read.position for read in reads])
+    tokens = example.sequences[choice if model.settings.layout == "pair" else 0]
+    architecture = model.runner.architecture
+    reads_all = architecture and architecture.pools_mean and model.settings.pooling != "last4"
+    return View(tokens, list(range(len(tokens.ids))) if reads_all else [tokens.anchor])
+
+
+def trace_layers(model: ChoiceModel, batch: dict[str, Tensor]) -> list[Layer]:
+    model.network.set_attn_implementation("eager")  # the others do not return their weights
+    with torch.no_grad(), _recording(model) as (values, projections):
+        attentions = model.runner.run(batch, output_attentions=True).attentions
+    rows, width = batch["input_ids"].shape
+    if not attentions or any(weights.shape[-2:] != (width, width) for weights in attentions):
+        raise ModelError(f"{model.config.model_type} does not have one attention weight for each pair of tokens.")
+    if not values:
+        return [Layer(weights, None, None) for weights in attentions]
+    heads = attentions[0].shape[1]
+    return [
+        # ModernBERT's one projection gives query, key and value, in that order.
+        Layer(
+            weights,
+            value[..., -projection.shape[1] :].reshape(rows, width, heads, -1),
+            projection.unflatten(1, (heads, -1)),
+        )
+        for weights, value, projection in zip(attentions, values, projections, strict=True)
+    ]
+
+
+def value_norms(layer: Layer) -> Tensor:
+    """‖f(x)‖ for each head and token, [rows, heads, width], without forming f(x) itself."""
+    assert layer.values is not None and layer.projection is not None
+    with torch.autocast(layer.values.device.type, enabled=False):
+        values, projection = layer.values.float().transpose(1, 2), layer.projection.float().transpose(0, 1)
+        return ((values @ (projection.mT @ projection)) * values).sum(-1).clamp(min=0).sqrt()
+
+
+def attention_maps(model: ChoiceModel, views: Sequence[View], pad_id: int) -> list[Tensor]:
+    """For each view, [kinds, layers, heads, tokens]: raw, then norm-weighted where the architecture is known."""
+    batch = Batcher(pad_id, packing=False)([Example([view.tokens], [], 1) for view in views])
+    batch = {name: tensor.to(model.device) for name, tensor in batch.items()}
+    sources = torch.zeros(batch["input_ids"].shape)
+    for row, view in zip(sources, views, strict=True):
+        row[view.sources] = 1 / len(view.sources)
+    layers = trace_layers(model, batch)
+    raw = torch.stack([(layer.weights * sources.to(model.device)[:, None, :, None]).sum(2) for layer in layers], dim=1)
+    kinds = [raw] if layers[0].values is None else [raw, raw * torch.stack(list(map(value_norms, layers)), dim=1)]
+    maps = torch.stack(kinds, dim=1).float().cpu()
+    return [row[..., : len(view.tokens.ids)] for row, view in zip(maps, views, strict=True)]
+
+
+@contextmanager
+def _recording(model: ChoiceModel) -> Iterator[tuple[list[Tensor], list[Tensor]]]:
+    """Each layer's values and output projection, in the order they run; ALBERT runs one module many times."""
+    values: list[Tensor] = []
+    projections: list[Tensor] = []
+    architecture = model.runner.architecture
+
+    def note_value(module: Any, inputs: Any, output: Tensor) -> None:
+        values.append(output)
+
+    def note_projection(module: Any, inputs: Any, output: Tensor) -> None:
+        projections.append(module.weight)
+
+    with ExitStack() as hooks:
+        for name, module in model.network.base_model.named_modules():
+            if architecture and name.endswith(architecture.value):
+                hooks.enter_context(module.register_forward_hook(note_value))
+            elif architecture and name.endswith(architecture.attention_output):
+                hooks.enter_context(module.register_forward_hook(note_projection))
+        yield values, projections

@@ -1,0 +1,34 @@
+"""What a question tests, guessed from its choices' spelling. The rules are for English; other languages get "other"."""
+
+import re
+from collections.abc import Sequence
+from os.path import commonprefix
+
+_AUXILIARIES = set(
+    "am is are was were be been being has have had having do does did will would shall should to".split()
+)
+_FUNCTION_WORDS = set(
+    """a an the this that these those some any each every all both either neither none no another other others much many
+    more most few less i me my mine myself you your yours yourself yourselves he him his himself she her hers herself it
+    its itself we us our ours ourselves they them their theirs themselves who whom whose which what when where why how
+    whoever whatever whichever whenever wherever and or but nor so yet if unless although though because since while
+    whereas whether as than until once however therefore in on at by for from of to with without about above across
+    after against along among around before behind below beside besides between beyond despite during except into near
+    off onto out over past per through throughout toward towards under up upon within due such even not only""".split()
+)
+_VERB_ENDING = re.compile(r"(?:e|y|s|es|ies|d|ed|ied|n|en|ing|(.)(?:ed|ing))?")
+_SHORTEST_STEM = 3
+
+
+def question_kind(choices: Sequence[str]) -> str:
+    phrases = [choice.lower().split() for choice in choices]
+    if not all(choice.isascii() and re.search("[A-Za-z]", choice) for choice in choices):
+        return "other"
+    if all(word in _FUNCTION_WORDS for phrase in phrases for word in phrase):
+        return "function word"
+    heads = [phrase[-1] for phrase in phrases]
+    stem = commonprefix(heads)
+    has_auxiliary = any(word in _AUXILIARIES for phrase in phrases for word in phrase[:-1])
+    if len(stem) < _SHORTEST_STEM:
+        return "tense" if has_auxiliary and len(stem) > 0 else "vocabulary"
+    return "tense" if has_auxiliary or all(_VERB_ENDING.fullmatch(head[len(stem) :]) for head in heads) else "word form"

@@ -1,0 +1,124 @@
+"""`hf-mcqa explain`."""
+
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from hf_mcqa.data import Question, Source
+from hf_mcqa.data.store import chunks
+from hf_mcqa.data.writing import check_output, write_text
+from hf_mcqa.errors import SettingsError
+from hf_mcqa.explain.attention import attention_maps, view_of
+from hf_mcqa.explain.kinds import question_kind
+from hf_mcqa.explain.page import Page, packed_shades, render
+from hf_mcqa.explain.words import join_words
+from hf_mcqa.inference.answers import Answer
+from hf_mcqa.inference.commands import read_for
+from hf_mcqa.inference.options import PredictOptions
+from hf_mcqa.inference.predictor import Predictor
+
+logger = logging.getLogger(__name__)
+
+MAX_PAGE_BYTES = 30_000_000
+# Eager attention keeps rows × width² weights for every layer and head.
+_WEIGHTS_A_HEAD = 100_000
+
+
+def run_explain(
+    model: str | os.PathLike[str] | None,
+    test: Source,
+    output_file: str | os.PathLike[str] | None = None,
+    options: PredictOptions | None = None,
+    group_by: Sequence[str] = (),
+    max_questions: int = 500,
+    overwrite: bool = False,
+) -> Page:
+    """Answer every question, and show where the model looked for the first `max_questions`."""
+    options = options or PredictOptions()
+    if max_questions < 1:
+        raise SettingsError("--max_questions must be at least 1.")
+    path = output_file and check_output(output_file, overwrite, (".html", ".htm"))
+    (name,), questions = read_for(model, test, options, "optional")
+    for column in group_by:
+        if not any(column in question.columns for question in questions):
+            raise SettingsError(
+                f"--group_by {column}: the other columns are {', '.join(questions[0].columns) or 'none'}."
+            )
+    predictor = Predictor.from_pretrained(name, options)
+    answers = list(predictor.stream(questions))
+
+    cards, size = [], 0
+    for card in _cards(predictor, islice(zip(predictor.prepare(questions), answers, strict=True), max_questions)):
+        size += sum(len(view["shades"]) for view in card["views"])
+        if cards and size > MAX_PAGE_BYTES:
+            break
+        cards.append(card)
+    note = ""
+    if len(cards) < len(questions):
+        limit = "--max_questions" if len(cards) == max_questions else f"its size limit of {MAX_PAGE_BYTES // 10**6} MB"
+        note = f"The page shows the first {len(cards):,} of {len(questions):,} questions, because of {limit}."
+        logger.warning("%s The summary counts them all.", note)
+    source = "the blank" if predictor.model.settings.layout == "cloze" else "where the score is read"
+    summary = _summary(predictor, questions, answers, group_by)
+    page = render({"model": Path(name).name, "source": source, "note": note, "summary": summary, "cards": cards})
+    if path:
+        write_text(path, page.html)
+    return page
+
+
+def _cards(predictor: Predictor, answered: Iterable[tuple[Question, Answer]]) -> Iterator[dict[str, Any]]:
+    model, collator = predictor.model, predictor.collator
+    has_a_view_each = model.settings.layout in ("pair", "joint")
+    for chunk in chunks(answered, 32):
+        wanted = []
+        for row, example in enumerate(collator.layout.encode([question for question, _ in chunk])):
+            question, answer = chunk[row]
+            shown = [answer.prediction, question.label] if has_a_view_each else [answer.prediction]
+            wanted += [(row, c, view_of(model, example, c)) for c in dict.fromkeys(shown) if c is not None]
+        views = defaultdict(list)
+        for group in chunks(wanted, max(1, _WEIGHTS_A_HEAD // max(len(view.tokens.ids) for _, _, view in wanted) ** 2)):
+            with predictor.scorer.precision():
+                maps = attention_maps(model, [view for _, _, view in group], collator.batcher.pad_id)
+            for (row, choice, view), attention in zip(group, maps, strict=True):
+                words, specials = join_words(collator.tokenize.tokenizer, view.tokens.ids)
+                views[row].append(
+                    {
+                        "choice": choice if has_a_view_each else None,
+                        "words": [word.text for word in words],
+                        "shape": list(attention.shape[:3]),
+                        "shades": packed_shades(attention.numpy(), words, specials),
+                    }
+                )
+        for row, (question, answer) in enumerate(chunk):
+            stem = question.stem if question.blank is None else f"Blank {question.blank + 1} of the passage"
+            yield answer.to_dict() | {
+                "stem": stem,
+                "choices": question.choices,
+                "label": question.label,
+                "views": views[row],
+            }
+
+
+def _summary(
+    predictor: Predictor, questions: Sequence[Question], answers: list[Answer], group_by: Sequence[str]
+) -> dict[str, list[tuple[str, int, int]]]:
+    """{grouping: [(group, right, all)]}, over the labelled questions."""
+    results: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
+    for question, answer in zip(questions, answers, strict=True):
+        if question.label is None:
+            continue
+        groups = {"All": "all questions"}
+        if predictor.model.settings.layout == "cloze":
+            (frame,) = predictor.collator.layout.frames([question])  # type: ignore[attr-defined]
+            is_single = all(len(phrases[0]) == 1 for phrases in frame.candidates)
+            groups |= {
+                "Kind": question_kind(question.choices),
+                "Choices": "one token" if is_single else "several tokens",
+            }
+        for name, group in [*groups.items(), *((column, str(question.columns.get(column, ""))) for column in group_by)]:
+            results[name][group].append(answer.prediction == question.label)
+    return {name: [(g, sum(hits), len(hits)) for g, hits in sorted(groups.items())] for name, groups in results.items()}

@@ -1,0 +1,104 @@
+"""`hf-mcqa inspect`: what was understood of some files, and what to know before training on them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import permutations
+from pathlib import Path
+
+import numpy as np
+
+from hf_mcqa.data import QuestionSet, load_questions
+from hf_mcqa.data.blanks import has_blank
+from hf_mcqa.data.splits import count_overlap, identity
+from hf_mcqa.data.store import chunks
+from hf_mcqa.data.writing import replacing
+from hf_mcqa.encoding.collators import collator_for
+from hf_mcqa.encoding.settings import ScoringOptions
+from hf_mcqa.inference.options import PredictOptions
+from hf_mcqa.modeling.loading import DEFAULT_MAX_LENGTH, Checkpoint
+from hf_mcqa.modeling.options import default_model
+
+_NO_LIMIT = 10**9
+_BINS, _BAR, _LISTED = 10, 40, 10
+
+
+@dataclass
+class Inspection:
+    name: str
+    questions: QuestionSet
+    #: Each question's longest sequence, in tokens, and the limit they will meet.
+    lengths: np.ndarray
+    limit: int
+    tokenizer: str
+    #: Ids of questions that are the same; `conflicts` are those groups that differ in their answer.
+    duplicates: list[list[str]]
+    conflicts: list[list[str]]
+
+    def lines(self) -> Iterator[str]:
+        questions, first = self.questions, self.questions[0]
+        yield f"{self.name}: {len(questions):,} questions, {questions.labelled:,} labelled"
+        yield f"  first question: {first.stem[:80]!r} {list(first.choices)[:8]} -> {first.answer!r}"
+        yield f"  answers read as: {questions.reading or 'none'}"
+        yield f"  choices: {_shares(Counter(len(question.choices) for question in questions))}"
+        yield f"  labels, from 0: {_shares(Counter(label for label in questions.labels if label >= 0)) or 'none'}"
+        yield f"  with a blank: {sum(map(has_blank, questions)):,}; with a passage: {sum(bool(q.context) for q in questions):,}"
+        yield f"  duplicates: {len(self.duplicates):,} groups, {len(self.conflicts):,} with conflicting answers"
+        yield from (f"    conflicting: {', '.join(ids)}" for ids in self.conflicts[:_LISTED])
+        median, high, longest = np.percentile(self.lengths, [50, 95, 100])
+        yield f"  tokens ({self.tokenizer}): median {median:.0f}, 95% within {high:.0f}, longest {longest:.0f}"
+        step = -(-(int(np.ptp(self.lengths)) + 1) // _BINS)
+        counts = np.bincount((self.lengths - self.lengths.min()) // step)
+        for start, count in zip(range(self.lengths.min(), self.lengths.max() + 1, step), counts, strict=True):
+            yield f"    {start:>5}-{start + step - 1:<5} {count:>7,} {'#' * int(np.ceil(_BAR * count / counts.max()))}"
+        yield f"  truncated at --max_seq_length {self.limit}: {(self.lengths > self.limit).sum():,}"
+
+
+def run_inspect(files: Sequence[str], options: PredictOptions | None = None, histogram: Path | None = None) -> str:
+    options = options or PredictOptions()
+    sets = {str(file): load_questions(file, options) for file in files}
+    inspections = [_inspect(name, questions, options) for name, questions in sets.items()]
+    lines = [line for inspection in inspections for line in inspection.lines()]
+    for one, other in permutations(sets, 2):
+        lines.append(f"overlap: {count_overlap(sets[one], sets[other]):,} questions of {one} are also in {other}")
+    if histogram:
+        _plot(inspections, histogram)
+    return "\n".join(lines) + "\n"
+
+
+def _inspect(name: str, questions: QuestionSet, options: PredictOptions) -> Inspection:
+    groups = defaultdict(list)
+    for index, question in enumerate(questions):
+        groups[identity(question)].append(index)
+    repeated = [[questions[index] for index in group] for group in groups.values() if len(group) > 1]
+    conflicts = [group for group in repeated if len({question.answer for question in group} - {None}) > 1]
+
+    checkpoint = Checkpoint(replace(options, model_name_or_path=options.model_name_or_path or default_model(questions)))
+    is_cloze = (options.layout or checkpoint.record.get("layout", "cloze")) == "cloze" and all(
+        map(has_blank, questions)
+    )
+    prefixes = (getattr(options, name) or checkpoint.record.get(name) for name in ("question_prefix", "choice_prefix"))
+    settings = ScoringOptions("cloze" if is_cloze else "pair", None, "one_pass", *prefixes, max_seq_length=_NO_LIMIT)  # type: ignore[misc]
+    collator = collator_for(checkpoint.tokenizer(), settings, packing=True)
+    examples = (example for chunk in chunks(questions, 512) for example in collator.layout.encode(chunk))
+    lengths = np.array([max(len(tokens.ids) for tokens in example.sequences) for example in examples])
+    limit = options.max_seq_length or checkpoint.record.get("max_seq_length", DEFAULT_MAX_LENGTH)
+    ids = [[[question.id for question in group] for group in found] for found in (repeated, conflicts)]
+    return Inspection(name, questions, lengths, limit, checkpoint.name, *ids)
+
+
+def _shares(counts: Counter[int]) -> str:
+    return ", ".join(f"{value} ({count / counts.total():.1%})" for value, count in sorted(counts.items()))
+
+
+def _plot(inspections: list[Inspection], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(layout="constrained")
+    axes = figure.subplots()
+    names = [Path(inspection.name).name.replace("$", r"\$") for inspection in inspections]
+    axes.hist([inspection.lengths for inspection in inspections], bins=30, label=names)
+    axes.set(xlabel="tokens in the longest sequence", ylabel="questions")
+    axes.legend()
+    with replacing(path) as scratch:
+        figure.savefig(scratch)

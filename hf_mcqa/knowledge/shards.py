@@ -1,0 +1,75 @@
+"""One part of an index: plain arrays in a folder, read through memory maps.
+
+    terms                      the sorted term hashes
+    starts, rows, weights      for each term, the sentences that hold it and BM25's term-frequency factor there
+    text, offsets              the sentences, as UTF-8
+
+The IDF is left out of `weights` and applied at search time, from the counts of all shards.
+"""
+
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+
+from hf_mcqa.imports import import_extra
+from hf_mcqa.knowledge.terms import Terms
+
+
+def idf(holders: np.ndarray, sentences: int) -> np.ndarray:
+    """Lucene's, as in bm25s."""
+    return np.log1p((sentences - holders + 0.5) / (holders + 0.5))
+
+
+def write_shard(folder: Path, sentences: list[str], to_terms: Terms) -> None:
+    bm25s = import_extra("bm25s", "retrieval")
+    documents = [to_terms(sentence) for sentence in sentences]
+    terms = sorted({term for document in documents for term in document} | {0})  # bm25s refuses an empty vocabulary
+    numbers = {term: number for number, term in enumerate(terms)}
+    model = bm25s.BM25(method="lucene", csc_backend="scipy")
+    corpus = bm25s.tokenization.Tokenized([[numbers[term] for term in document] for document in documents], numbers)
+    model.index(corpus, create_empty_token=False, show_progress=False)
+    holders = np.diff(model.scores["indptr"])
+    encoded = [sentence.encode() for sentence in sentences]
+    arrays = {
+        "terms": np.array(terms, dtype=np.int64),
+        "starts": model.scores["indptr"],
+        "rows": model.scores["indices"],
+        "weights": (model.scores["data"] / np.repeat(idf(holders, len(sentences)), holders)).astype(np.float32),
+        "text": np.frombuffer(b"".join(encoded), dtype=np.uint8),
+        "offsets": np.cumsum([0, *map(len, encoded)]),
+    }
+    folder.mkdir()
+    for name, array in arrays.items():
+        np.save(folder / name, array)
+
+
+class Shard:
+    """Maps are opened for each use, so neither open files nor resident pages grow with the number of shards."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def holders(self, terms: np.ndarray) -> np.ndarray:
+        """How many sentences hold each term."""
+        return self._spans(terms)[1]
+
+    def weights(self, terms: np.ndarray) -> sparse.csr_array:
+        """[terms, sentences]."""
+        starts, counts = self._spans(terms)
+        bounds = np.concatenate([[0], counts.cumsum()])
+        entries = np.repeat(starts - bounds[:-1], counts) + np.arange(bounds[-1])
+        shape = (len(terms), len(self._array("offsets")) - 1)
+        return sparse.csr_array((self._array("weights")[entries], self._array("rows")[entries], bounds), shape=shape)
+
+    def sentences(self, rows: list[int]) -> list[str]:
+        text, offsets = self._array("text"), self._array("offsets")
+        return [text[offsets[row] : offsets[row + 1]].tobytes().decode() for row in rows]
+
+    def _spans(self, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        known, starts = self._array("terms"), self._array("starts")
+        at = np.searchsorted(known, terms).clip(max=len(known) - 1)
+        return starts[at], np.where(known[at] == terms, starts[at + 1] - starts[at], 0)
+
+    def _array(self, name: str) -> np.ndarray:
+        return np.asarray(np.load(self.folder / f"{name}.npy", mmap_mode="r", allow_pickle=False))

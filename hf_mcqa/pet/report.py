@@ -1,0 +1,68 @@
+"""The paper's ablations for one run: each pattern, each way to combine them, each generation, and the classifier."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hf_mcqa.data import Question
+from hf_mcqa.data.writing import markdown_table, replacing, write_text
+from hf_mcqa.inference.metrics import score_task
+from hf_mcqa.pet.generations import Generation
+from hf_mcqa.pet.task import Task
+
+Row = dict[str, Any]
+CLASSIFIER = "final classifier"
+
+
+def ablation(task: Task, sample: Sequence[Question], stage: str, model: str, predictions: np.ndarray) -> Row:
+    metric = task.form.metric if task.form else "accuracy"
+    return {"stage": stage, "model": model, "score": score_task(sample, predictions, task.form)[metric]}
+
+
+def ablations(task: Task, sample: Sequence[Question], generations: list[Generation]) -> list[Row]:
+    rows = []
+    for number, generation in enumerate(generations):
+        stage = f"generation {number} ({generation.size})" if number else "untrained"
+        logits = {}
+        for index, member in enumerate(generation.members):
+            repeats = sum(other.prompt == member.prompt for other in generation.members[:index])
+            logits[member.prompt.name + f", repetition {repeats + 1}" * bool(repeats)] = member.scores["validation"]
+        can_centre = task.form is not None and len(generation.members[0].scores.get("pool", ())) > 0
+        for kind in ("uniform", "weighted"):
+            for centred in (False, True)[: 1 + can_centre]:
+                name = f"ensemble, {kind}" + ", centred" * centred
+                logits[name] = generation.logits("validation", kind == "weighted", centred)
+        rows += [ablation(task, sample, stage, name, scores.argmax(-1)) for name, scores in logits.items()]
+    return rows
+
+
+def table(rows: list[Row]) -> str:
+    stages, models = (list(dict.fromkeys(row[key] for row in rows)) for key in ("stage", "model"))
+    scores = {(row["model"], row["stage"]): f"{100 * row['score']:.1f}" for row in rows}
+    return markdown_table(
+        [["", *stages], *([model, *(scores.get((model, s), "") for s in stages)] for model in models)]
+    )
+
+
+def write_report(folder: Path, task: Task, rows: list[Row], sample_size: int) -> None:
+    from matplotlib.figure import Figure
+
+    measure = f"{(task.form.metric if task.form else 'accuracy').replace('_', ' ')} (%)"
+    figure = Figure(figsize=(9, 4.5), layout="constrained")
+    axes = figure.subplots()
+    for model in dict.fromkeys(row["model"] for row in rows):
+        points = [(row["stage"], 100 * row["score"]) for row in rows if row["model"] == model]
+        faint = {"alpha": 0.45, "linestyle": ":"} if model.startswith("pattern") else {}
+        axes.plot(*zip(*points, strict=True), marker="D" if model == CLASSIFIER else "o", label=model, **faint)  # type: ignore[arg-type]
+    axes.set_ylabel(measure)
+    figure.legend(loc="outside right upper", fontsize="small")
+    with replacing(folder / "report.png") as scratch:
+        figure.savefig(scratch, dpi=120)
+    caption = (
+        f"{measure.capitalize()} on {sample_size:,} validation examples. In brackets: each member's training examples."
+    )
+    write_text(
+        folder / "report.md", f"# PET report\n\n{caption}\n\n{table(rows)}\n![The same, as a plot](report.png)\n"
+    )

@@ -1,0 +1,114 @@
+"""`hf-mcqa study`: every setting with every seed. Each run has its own folder, so the study resumes as runs do."""
+
+import gc
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from hf_mcqa.data import ReadOptions
+from hf_mcqa.data.store import fingerprint
+from hf_mcqa.data.writing import write_text
+from hf_mcqa.errors import Interrupted, SettingsError, TrainingError
+from hf_mcqa.options import as_words
+from hf_mcqa.study.comparison import compare
+from hf_mcqa.study.plan import Plan, read_plan
+from hf_mcqa.study.report import write_report
+from hf_mcqa.study.runs import Run, find_runs
+
+logger = logging.getLogger(__name__)
+
+_DATA_FLAGS = [
+    *("train_file", "validation_file", "test_file", "unlabeled_file", "dataset_name", "dataset_config_name"),
+    *("validation_split", "data_seed", "max_train_samples", "max_eval_samples", "do_predict"),
+    *(field.name for field in fields(ReadOptions)),
+]
+_LAUNCHER_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
+
+
+def run_study(
+    path: str | os.PathLike[str], output_dir: str | None = None, overrides: Sequence[str] = ()
+) -> dict[str, Any] | None:
+    """Run the study in a file and return its report. `overrides` are command-line flags for every run.
+
+    Under `accelerate launch`, each process takes whole runs on its own device, and only the first returns the report.
+    """
+    plan = read_plan(Path(path))
+    plan.output_dir = Path(output_dir or plan.output_dir)
+    is_first = _leave_launcher()
+
+    from hf_mcqa.training import MultipleChoiceArguments, run_training
+    from hf_mcqa.training.flags import parse_flags
+    from hf_mcqa.training.run_data import load_run_data
+
+    prepared, data_sets = {}, {}
+    for name, flags in plan.settings.items():
+        try:
+            # A collapsed run trains on: its score belongs in the statistics.
+            args = MultipleChoiceArguments(**{"stop_on_collapse": False} | parse_flags([*as_words(flags), *overrides]))
+        except SettingsError as error:
+            raise SettingsError(f"{path}, setting {name}: {error}") from None
+        key = fingerprint(getattr(args, flag) for flag in _DATA_FLAGS)
+        if key not in data_sets:
+            data_sets[key] = load_run_data(args)
+        prepared[name] = args, data_sets[key]
+    held = {fingerprint(data.validation) if data.validation else None for data in data_sets.values()}
+    if len(held) > 1 or None in held:
+        raise SettingsError(f"{path}: every setting must be scored on the same validation questions.")
+
+    jobs = [(name, seed) for seed in plan.seeds for name in plan.settings]
+    for number, (name, seed) in enumerate(jobs, 1):
+        folder, (args, data) = plan.folder(name, seed), prepared[name]
+        try:
+            with _lock(folder, timeout=0):
+                logger.info("Run %d of %d: %s, seed %d.", number, len(jobs), name, seed)
+                _failure_file(folder).unlink(missing_ok=True)
+                try:
+                    run_training(args.changed(seed=seed, output_dir=str(folder)), data, reuse_finished=True)
+                except Interrupted:
+                    raise
+                except Exception as error:  # whatever it was, the other runs are still worth having
+                    logger.error("It failed: %s", error)
+                    write_text(_failure_file(folder), f"{name}, seed {seed}: {error}")
+        except Timeout:
+            continue  # another process has it
+        gc.collect()
+    return _report(plan) if is_first else None
+
+
+def _report(plan: Plan) -> dict[str, Any]:
+    groups: dict[str, list[Run]] = {name: [] for name in plan.settings}
+    failures = []
+    for name, runs in groups.items():
+        for folder in (plan.folder(name, seed) for seed in plan.seeds):
+            with _lock(folder, timeout=-1):
+                if _failure_file(folder).exists():
+                    failures.append(_failure_file(folder).read_text(encoding="utf-8"))
+                else:
+                    runs += find_runs(folder, "eval")
+    if not any(groups.values()):
+        raise TrainingError(f"Every run failed. The first: {failures[0]}")
+    report = compare(groups, failures)
+    write_report(plan.output_dir, report)
+    return report
+
+
+def _lock(folder: Path, timeout: int) -> FileLock:
+    return FileLock(folder.with_name(f".{folder.name}.lock"), timeout=timeout)
+
+
+def _failure_file(folder: Path) -> Path:
+    return folder.with_name(f"{folder.name}.failed.txt")
+
+
+def _leave_launcher() -> bool:
+    """Keep this process's GPU, and hide its peers, or Trainer would share each run with them. True for the first."""
+    rank, local_rank, *_ = (int(os.environ.pop(name, -1)) for name in _LAUNCHER_VARIABLES)
+    if local_rank >= 0:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+        os.environ["CUDA_VISIBLE_DEVICES"] = visible[local_rank % len(visible)] or str(local_rank)
+    return rank <= 0

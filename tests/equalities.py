@@ -1,0 +1,42 @@
+"""What the equality tests share."""
+
+import torch
+
+#: Plain gradient descent shows a wrong gradient's size, which Adam would hide.
+DESCENT = {
+    "optim": "sgd",
+    "learning_rate": 0.1,
+    "max_grad_norm": 0.0,
+    "warmup_steps": 0,
+    "lr_scheduler_type": "constant",
+}
+
+
+def first_batch(trainer):
+    return next(iter(trainer.get_train_dataloader()))
+
+
+def loss_and_gradients(trainer):
+    trainer.model.train()
+    loss = trainer.compute_loss(trainer.model, first_batch(trainer))
+    loss.backward()
+    return {"loss": loss.detach()} | {
+        n: p.grad for n, p in trainer.model.named_parameters() if p.grad is not None and p.grad.any()
+    }
+
+
+def trained_weights(trainer):
+    before = {name: weight.detach().clone() for name, weight in trainer.model.named_parameters()}
+    trainer.train()
+    after = dict(trainer.model.named_parameters())
+    assert any(not torch.equal(before[name], after[name]) for name in before)
+    return after
+
+
+def assert_same(ours, theirs, tolerance=2e-4):
+    """A gradient that is zero in theory, such as a key's bias, may be missing on one side."""
+    for name in ours.keys() | theirs.keys():
+        one = ours.get(name, theirs.get(name, 0) * 0)
+        torch.testing.assert_close(
+            one, theirs.get(name, one * 0), atol=tolerance, rtol=10 * tolerance, msg=lambda m, n=name: f"{n}: {m}"
+        )

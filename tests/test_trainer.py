@@ -1,0 +1,222 @@
+import math
+from dataclasses import replace
+
+import datasets
+import pytest
+import torch
+import transformers
+from torch.nn import functional
+
+from equalities import DESCENT, assert_same, first_batch, loss_and_gradients, trained_weights
+from hf_mcqa import (
+    DataCollatorForChoices,
+    MultipleChoiceArguments,
+    MultipleChoiceTrainer,
+    Predictor,
+    Question,
+    SettingsError,
+    TrainingError,
+)
+from hf_mcqa.modeling.cpu_kernels import QuickDropout
+from hf_mcqa.training.losses import cross_entropy
+from hf_mcqa.training.vat import unit_per_sequence
+from tiny import PACKED, SAMPLE, mixed_questions
+
+
+def test_the_loss_is_cross_entropy_over_each_questions_own_choices(trainer_for):
+    trainer, questions = trainer_for(), mixed_questions()
+    loss, outputs = trainer.compute_loss(trainer.model, trainer.data_collator(questions), return_outputs=True)
+    each = [
+        functional.cross_entropy(row[: len(q.choices)], torch.tensor(q.label))
+        for q, row in zip(questions, outputs.logits, strict=True)
+    ]
+    torch.testing.assert_close(loss, torch.stack(each).mean())
+
+
+def test_soft_labels_are_learned_by_kl_times_the_squared_temperature():
+    scores, targets = torch.randn(3, 4), torch.randn(3, 4).softmax(-1)
+    expected = 4 * functional.kl_div((scores / 2).log_softmax(-1), targets, reduction="none").sum(-1)
+    torch.testing.assert_close(cross_entropy(scores, targets, 2.0), expected)
+
+
+def test_each_term_is_logged_by_name_and_they_add_up(trainer_for):
+    flags = {"max_steps": 4, "logging_steps": 2, "per_device_train_batch_size": 2, "gradient_accumulation_steps": 2}
+    trainer = trainer_for(vat_eps=1.0, vat_alpha=0.5, mlm_alpha=0.25, **flags)
+    trainer.train()
+    for log in trainer.state.log_history[:2]:
+        assert log["vat_loss"] > 0
+        assert log["loss"] == pytest.approx(log["ce_loss"] + 0.5 * log["vat_loss"] + 0.25 * log["mlm_loss"], rel=1e-4)
+
+
+@pytest.mark.parametrize("family", [*PACKED, "xlnet"])
+def test_vat_reuses_the_clean_passes_dropout_masks(trainer_for, family):
+    trainer = trainer_for(family, dropout=0.3, vat_eps=1e-20, max_steps=2, logging_steps=1, learning_rate=0.0)
+    trainer.train()
+    first, second = trainer.state.log_history[:2]
+    assert first["vat_loss"] == pytest.approx(0, abs=1e-6)
+    assert first["ce_loss"] != pytest.approx(second["ce_loss"], abs=1e-4)  # same questions, new masks
+
+
+def test_vat_equals_the_textbook_computation(trainer_for):
+    trainer = trainer_for(
+        questions=SAMPLE[:4], vat_eps=2.0, vat_xi=0.5, vat_alpha=0.3, vat_symmetric=False, packing=False
+    )
+    batch, network = first_batch(trainer), trainer.model.network
+    inputs = {name: batch[name].view(4, 4, -1) for name in ("input_ids", "token_type_ids", "attention_mask")}
+
+    def log_probabilities(delta):
+        with network.bert.embeddings.register_forward_hook(lambda module, _, output: output + delta):
+            return network(**inputs).logits.log_softmax(-1)
+
+    clean = log_probabilities(0)
+
+    def divergence(delta):
+        return functional.kl_div(log_probabilities(delta), clean.detach(), reduction="batchmean", log_target=True)
+
+    probe = (0.5 * trainer.adversary.random_direction(batch, 32)).requires_grad_()
+    (gradient,) = torch.autograd.grad(divergence(probe), probe)
+    direction = functional.normalize(gradient.flatten(1), dim=1).view_as(gradient)
+    expected = functional.nll_loss(clean, batch["labels"]) + 0.3 * divergence(2.0 * direction)
+    torch.testing.assert_close(loss_and_gradients(trainer)["loss"], expected.detach())
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_half_precision_finds_the_direction_that_fp32_finds(trainer_for, dtype):
+    trainer = trainer_for(questions=SAMPLE[:8], vat_eps=1.0)
+    model, batch = trainer.model.eval(), first_batch(trainer)
+
+    def direction():
+        clean = model(**batch).logits.detach()
+        return trainer.adversary.direction(lambda delta: model(**batch, perturbation=delta).logits, clean, batch, 32)
+
+    exact = direction()
+    with torch.autocast("cpu", dtype):
+        rounded = direction()
+    assert (exact * rounded).sum() / len(batch["anchor_cells"]) > 0.8
+
+
+def test_a_direction_that_is_zero_or_overflowed_stays_finite():
+    batch = {"segment_ids": torch.tensor([[1, 2, 3, 0]]), "anchor_cells": torch.zeros(3)}
+    vectors = torch.tensor([[[0.0, 0.0], [math.inf, 1.0], [3.0, 4.0], [1.0, 1.0]]])
+    torch.testing.assert_close(unit_per_sequence(vectors, batch), torch.tensor([[[0, 0], [0, 0], [0.6, 0.8], [0, 0]]]))
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+@pytest.mark.parametrize("family", ["bert", "modernbert", "deberta-v2"])
+def test_activation_checkpointing_changes_no_update(trainer_for, family, bf16):
+    flags = DESCENT | {"max_steps": 1, "vat_eps": 1.0, "mlm_alpha": 0.1, "dropout": 0.1, "bf16": bf16}
+    assert_same(
+        *(trained_weights(trainer_for(family, activation_checkpointing=on, **flags)) for on in (False, True)),
+        2e-3 if bf16 else 1e-5,
+    )
+
+
+def test_unlabelled_questions_feed_vat_and_not_the_cross_entropy(trainer_for):
+    batch = first_batch(trainer_for(unlabeled=SAMPLE, vat_eps=1.0, unlabeled_ratio=2))
+    assert batch["counts"].tolist() == [8, 24, 0]
+    assert (batch["labels"][8:] == -100).all()
+    with pytest.raises(SettingsError, match="--vat_eps or --mlm_alpha"):
+        trainer_for(unlabeled=SAMPLE)
+
+
+def test_quick_dropout_keeps_its_rate_and_its_mean():
+    torch.manual_seed(0)
+    output = QuickDropout(0.1)(torch.ones(999, 1001))
+    assert (output == 0).float().mean().item() == pytest.approx(0.1, abs=2e-3)
+    assert output.mean().item() == pytest.approx(1, abs=2e-3)
+
+
+def test_a_tiny_model_learns(trainer_for):
+    trainer = trainer_for(questions=SAMPLE[:16], max_steps=30, learning_rate=5e-3, vat_eps=0.1, bf16=True, dropout=0.1)
+    trainer.train()
+    assert trainer.evaluate(SAMPLE[:16])["eval_accuracy"] > 0.85
+
+
+def test_stock_models_plain_arguments_and_data_sets_are_taken(tiny, tmp_path):
+    rows = datasets.Dataset.from_list([question.to_dict() for question in mixed_questions()])
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny())
+    trainer = MultipleChoiceTrainer(
+        model=transformers.AutoModelForMultipleChoice.from_pretrained(tiny()).half(),
+        args=transformers.TrainingArguments(
+            str(tmp_path), max_steps=2, train_sampling_strategy="group_by_length", use_cpu=True
+        ),
+        data_collator=DataCollatorForChoices(tokenizer, max_seq_length=64, question_prefix="Q: "),
+        train_dataset=rows,
+        processing_class=tokenizer,
+    )
+    assert trainer.model.dtype == torch.float32
+    trainer.train()
+    trainer.save_model()
+    assert trainer.predict(rows).label_ids.tolist() == list(rows["label"])
+    assert Predictor.from_pretrained(tmp_path).model.settings.question_prefix == "Q: "
+
+
+@pytest.mark.parametrize("lora", [False, True])
+def test_early_stopping_restores_the_best_model(tiny, tmp_path, lora):
+    contrary = [replace(question, label=(question.label + 1) % 4) for question in SAMPLE[:8]]
+    watching = {"eval_strategy": "steps", "eval_steps": 2, "save_steps": 2, "load_best_model_at_end": True}
+    args = MultipleChoiceArguments(
+        str(tmp_path),
+        max_steps=60,
+        learning_rate=1e-2,
+        warmup_steps=0,
+        pooling="choice_mean",
+        use_peft=lora,
+        bf16=False,
+        **watching,
+    )
+    trainer = MultipleChoiceTrainer(
+        tiny(), args, None, SAMPLE[:8], contrary, callbacks=[transformers.EarlyStoppingCallback(2)]
+    )
+    assert trainer.train().global_step < 60
+    assert trainer.evaluate()["eval_loss"] == pytest.approx(trainer.state.best_metric, abs=1e-5)
+
+
+def test_a_subclass_can_add_to_the_loss(trainer_for):
+    class Doubled(MultipleChoiceTrainer):
+        def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
+            return 2 * super().compute_loss(model, inputs, num_items_in_batch=num_items_in_batch)
+
+    doubled = trained_weights(trainer_for(kind=Doubled, max_steps=1, **DESCENT))
+    assert_same(doubled, trained_weights(trainer_for(max_steps=1, **DESCENT | {"learning_rate": 0.2})))
+
+
+def test_lora_trains_only_its_adapter_and_the_new_head_and_reloads_in_plain_peft(trainer_for, tiny):
+    import peft
+
+    trainer = trainer_for(use_peft=True, max_steps=2, learning_rate=1e-2)
+    trained = {name for name, weight in trainer.model.named_parameters() if weight.requires_grad}
+    assert all("lora_" in name or "modules_to_save" in name for name in trained)
+    assert any("pooler" in name for name in trained)
+    trainer.train()
+    trainer.save_model()
+    load, folder = transformers.AutoModelForMultipleChoice.from_pretrained, trainer.args.output_dir
+    ids = torch.randint(5, 100, (2, 3, 7))
+    adapted = peft.PeftModel.from_pretrained(load(tiny()), f"{folder}/adapter").eval()
+    torch.testing.assert_close(adapted(input_ids=ids).logits, load(folder)(input_ids=ids).logits, atol=1e-4, rtol=1e-4)
+
+
+def test_a_loss_that_is_not_finite_stops_the_run(trainer_for):
+    with pytest.raises(TrainingError, match=r"not finite at step 10\..*--learning_rate"):
+        trainer_for(max_steps=100, **DESCENT | {"learning_rate": 1e30}).train()
+
+
+def test_a_collapsed_run_is_stopped_early(trainer_for):
+    alike = [Question("Which?", ["same", "same"], label=index % 2) for index in range(4)]
+    trainer = trainer_for(questions=alike, max_steps=450)
+    with pytest.raises(TrainingError, match="collapsed: at step 200"):
+        trainer.train()
+
+
+def test_out_of_memory_names_the_flags_to_change(trainer_for):
+    class Greedy(MultipleChoiceTrainer):
+        def compute_loss(self, *args, **kwargs):
+            return torch.empty(2**58)
+
+    with pytest.raises(TrainingError, match="--per_device_train_batch_size"):
+        trainer_for(kind=Greedy).train()
+
+
+def test_transformers_own_parser_reads_our_arguments():
+    (args,) = transformers.HfArgumentParser(MultipleChoiceArguments).parse_args_into_dataclasses(["--vat_eps", "2"])
+    assert (args.vat_eps, args.warmup_steps, args.hub_private_repo) == (2, 0.1, True)
