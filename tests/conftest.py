@@ -9,6 +9,7 @@ import torch
 
 from hf_mcqa import MultipleChoiceArguments, MultipleChoiceTrainer
 from hf_mcqa.cli import main
+
 from tiny import make_model, mixed_questions, write_questions
 
 # Tiny tensors gain nothing from threads. Subprocesses inherit this.

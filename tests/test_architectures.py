@@ -6,9 +6,10 @@ import pytest
 import torch
 import transformers
 
-from equalities import DESCENT, assert_same, first_batch, loss_and_gradients, trained_weights
 from hf_mcqa import ModelError, Predictor
 from hf_mcqa.training.losses import kl_divergence
+
+from equalities import DESCENT, assert_same, first_batch, loss_and_gradients, trained_weights
 from tiny import PACKED, PADDED, SAMPLE, class_questions, cloze_questions, mixed_questions
 
 TASKS = {

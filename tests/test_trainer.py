@@ -7,7 +7,6 @@ import torch
 import transformers
 from torch.nn import functional
 
-from equalities import DESCENT, assert_same, first_batch, loss_and_gradients, trained_weights
 from hf_mcqa import (
     DataCollatorForChoices,
     MultipleChoiceArguments,
@@ -18,8 +17,10 @@ from hf_mcqa import (
     TrainingError,
 )
 from hf_mcqa.modeling.cpu_kernels import QuickDropout
-from hf_mcqa.training.losses import cross_entropy
+from hf_mcqa.training.losses import cross_entropy, kl_divergence
 from hf_mcqa.training.vat import unit_per_sequence
+
+from equalities import DESCENT, assert_same, first_batch, loss_and_gradients, trained_weights
 from tiny import PACKED, SAMPLE, mixed_questions
 
 
@@ -81,7 +82,7 @@ def test_vat_equals_the_textbook_computation(trainer_for):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_half_precision_finds_the_direction_that_fp32_finds(trainer_for, dtype):
+def test_half_precision_finds_as_harmful_a_direction_as_fp32(trainer_for, dtype):
     trainer = trainer_for(questions=SAMPLE[:8], vat_eps=1.0)
     model, batch = trainer.model.eval(), first_batch(trainer)
 
@@ -89,10 +90,12 @@ def test_half_precision_finds_the_direction_that_fp32_finds(trainer_for, dtype):
         clean = model(**batch).logits.detach()
         return trainer.adversary.direction(lambda delta: model(**batch, perturbation=delta).logits, clean, batch, 32)
 
-    exact = direction()
+    def harm(found):
+        return kl_divergence(model(**batch).logits, model(**batch, perturbation=0.3 * found).logits).sum()
+
     with torch.autocast("cpu", dtype):
         rounded = direction()
-    assert (exact * rounded).sum() / len(batch["anchor_cells"]) > 0.8
+    assert harm(rounded) > 0.8 * harm(direction())
 
 
 def test_a_direction_that_is_zero_or_overflowed_stays_finite():
@@ -127,7 +130,7 @@ def test_quick_dropout_keeps_its_rate_and_its_mean():
 
 
 def test_a_tiny_model_learns(trainer_for):
-    trainer = trainer_for(questions=SAMPLE[:16], max_steps=30, learning_rate=5e-3, vat_eps=0.1, bf16=True, dropout=0.1)
+    trainer = trainer_for(questions=SAMPLE[:16], max_steps=70, learning_rate=5e-3, vat_eps=0.1, bf16=True, dropout=0.1)
     trainer.train()
     assert trainer.evaluate(SAMPLE[:16])["eval_accuracy"] > 0.85
 

@@ -2,28 +2,54 @@
 
 import json
 import random
+import re
 import string
+from collections import Counter
 from pathlib import Path
 
 import torch
 import transformers
+from tokenizers.pre_tokenizers import ByteLevel
 
 from hf_mcqa import Question, load_questions
 from hf_mcqa.data.loading import SAMPLE_TRAIN
 
 PACKED = ["bert", "roberta", "xlm-roberta", "albert", "distilbert", "electra", "modernbert", "deberta-v2"]
 PADDED = ["xlnet", "mpnet", "longformer"]
-JAPANESE_WORDS = (
-    "猫 犬 魚 鳥 は が を に の で どこ 何 水 空 中 泳ぐ 飛ぶ 食べる 住む 好き です か 。 ? 私 東京 ##都 行く".split()
-)
+JAPANESE_WORDS = [
+    "猫",
+    "犬",
+    "魚",
+    "鳥",
+    "は",
+    "が",
+    "を",
+    "に",
+    "の",
+    "で",
+    "どこ",
+    "何",
+    "水",
+    "空",
+    "中",
+    "泳ぐ",
+    "飛ぶ",
+    "食べる",
+    "住む",
+    "好き",
+    "です",
+    "か",
+    "。",
+    "?",
+    "私",
+    "東京",
+    "##都",
+    "行く",
+]
 SAMPLE = list(load_questions(SAMPLE_TRAIN))
 TEXTS = [text for question in SAMPLE for text in (question.stem, *question.choices)] + [string.printable]
 
 _SIZE = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 48}
-_TOKENIZERS = {
-    **dict.fromkeys(("roberta", "longformer"), "RobertaTokenizer"),
-    **{"xlm-roberta": "XLMRobertaTokenizer", "xlnet": "XLNetTokenizer", "mpnet": "MPNetTokenizer"},
-}
 _CONFIGS = {
     "albert": _SIZE | {"embedding_size": 16},
     "electra": _SIZE | {"embedding_size": 16},
@@ -39,15 +65,38 @@ _CONFIGS = {
 
 
 def make_tokenizer(family: str, folder: Path):
+    """Single characters and the sample's commoner words, so that other words take several tokens."""
+    counts = Counter(re.findall("[A-Za-z]{2,}", " ".join(TEXTS)))
+    words = [word for word, _ in counts.most_common(250)]
+    characters = list(string.printable.strip())
+    bert_specials, roberta_specials = (
+        ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"],
+        ["<s>", "<pad>", "</s>", "<unk>", "<mask>"],
+    )
+
+    def numbered(tokens):
+        return {token: number for number, token in enumerate(dict.fromkeys(tokens))}
+
     if family == "japanese":
-        (folder / "vocab.txt").write_text(
-            "\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *JAPANESE_WORDS]), "utf-8"
-        )
+        (folder / "vocab.txt").write_text("\n".join(bert_specials + JAPANESE_WORDS), "utf-8")
         options = {"word_tokenizer_type": "mecab", "mecab_kwargs": {"mecab_dic": "unidic_lite"}}
         return transformers.BertJapaneseTokenizer(str(folder / "vocab.txt"), **options)
-    return getattr(transformers, _TOKENIZERS.get(family, "BertTokenizer"))().train_new_from_iterator(
-        TEXTS, 700, show_progress=False
-    )
+    if family in ("roberta", "longformer"):
+        merges = list(dict.fromkeys((f"Ġ{word[:end]}", word[end]) for word in words for end in range(len(word))))
+        tokens = [*roberta_specials, *sorted(ByteLevel.alphabet()), *map("".join, merges)]
+        return transformers.RobertaTokenizer(vocab=numbered(tokens), merges=merges)
+    if family in ("xlm-roberta", "xlnet"):
+        specials = (
+            roberta_specials
+            if family == "xlm-roberta"
+            else ["<unk>", "<s>", "</s>", "<cls>", "<sep>", "<pad>", "<mask>"]
+        )
+        pieces = [(piece, -1.0) for piece in [*specials, "▁", *characters, *(f"▁{word}" for word in words)]]
+        return (transformers.XLNetTokenizer if family == "xlnet" else transformers.XLMRobertaTokenizer)(vocab=pieces)
+    pieces = [*characters, *(f"##{character}" for character in characters), *map(str.lower, words)]
+    if family == "mpnet":
+        return transformers.MPNetTokenizer(vocab=numbered([*roberta_specials, "[UNK]", *pieces]))
+    return transformers.BertTokenizer(vocab=numbered(bert_specials + pieces))
 
 
 def make_model(family: str, folder: Path, dropout: float) -> str:

@@ -1,18 +1,19 @@
 """The `cloze` layout: masks in the blank, scored by the masked-LM head."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from os.path import commonprefix
 from typing import NamedTuple
 
 from hf_mcqa.data import Question
 from hf_mcqa.data.blanks import locate_blank
-from hf_mcqa.encoding.cloze_rules import RULES
+from hf_mcqa.encoding.cloze_rules import RULES, Rule, neighbours
 from hf_mcqa.encoding.examples import Cut, Example, Read, Tokens
 from hf_mcqa.encoding.tokens import NO_SPECIAL_TOKENS, Ids, TextTokenizer
 from hf_mcqa.encoding.truncation import last, share_room
 from hf_mcqa.errors import DataError
 
+_NEARBY = 24
 _UNSPACED_SCRIPT = "\u0e00-\u0eff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef"  # Thai, Lao, Japanese, Chinese
 SPACED_LETTER = rf"[^\W{_UNSPACED_SCRIPT}\uac00-\ud7af]"  # Korean particles attach to the word before them
 _NEEDS_SPACE = re.compile(rf"(?:{SPACED_LETTER}|[,.;:?!)]){SPACED_LETTER}|{SPACED_LETTER}\(")
@@ -56,6 +57,7 @@ class ClozeLayout:
         self.mask = tokenize.mask_id
         self.rule = RULES[scoring]
         self.normalised = scoring != "reference"
+        self.looks_twice = scoring == "in_context"
         self.template = tokenize.single if self.normalised else NO_SPECIAL_TOKENS
 
     def encode(self, questions: Sequence[Question]) -> list[Example]:
@@ -81,7 +83,21 @@ class ClozeLayout:
             frames.append(Frame(text._replace(anchor=blank), [[phrase] for phrase in candidates], cut))
         return frames
 
-    def example(self, frame: Frame) -> Example:
+    def second_look(self, example: Example, contenders: Collection[int]) -> Example:
+        """How well each contender, filled in, predicts the tokens beside it. Only the nearby text is read."""
+        assert example.text
+        start, end = map(len, self.template.specials)
+        ids, _, blank = example.text[:3]
+        left, right = last(ids[start:blank], _NEARBY), ids[blank + 1 : len(ids) - end][:_NEARBY]
+        text = self.template.fill((*left, self.mask, *right))._replace(anchor=start + len(left))
+        candidates = [
+            [tuple(read.token for read in example.reads if read.choice == choice)] if choice in contenders else []
+            for choice in range(example.choices)
+        ]
+        return self.example(Frame(text, candidates, example.cut), neighbours)
+
+    def example(self, frame: Frame, rule: Rule | None = None) -> Example:
+        rule = rule or self.rule
         ids, types, blank = frame.text[:3]
         sequences: dict[Ids, int] = {}
         reads = []
@@ -89,7 +105,7 @@ class ClozeLayout:
             for phrase in phrases:
                 filled = ids[:blank] + phrase + ids[blank + 1 :]
                 span = range(blank, blank + len(phrase))
-                for masked, position, token, weight in self.rule(filled, span, self.mask, self.tokenize.special_ids):
+                for masked, position, token, weight in rule(filled, span, self.mask, self.tokenize.special_ids):
                     sequence = sequences.setdefault(masked, len(sequences))
                     reads.append(Read(sequence, position, token, choice, weight / len(phrases)))
         tokens = [

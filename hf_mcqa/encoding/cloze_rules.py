@@ -29,9 +29,8 @@ def one_pass(ids: Ids, span: range, mask: int, specials: frozenset[int]) -> Iter
         yield _masked(ids, span.start, span.stop, mask), position, ids[position], 1 / len(span)
 
 
-def in_context(ids: Ids, span: range, mask: int, specials: frozenset[int]) -> Iterator[Probe]:
-    """`left_to_right`, plus how well the filled-in candidate predicts each of the tokens beside it."""
-    yield from left_to_right(ids, span, mask, specials)
+def neighbours(ids: Ids, span: range, mask: int, specials: frozenset[int]) -> Iterator[Probe]:
+    """Sum over the tokens beside the filled-in candidate, each masked in turn."""
     for position in (*range(span.start - _NEIGHBOURS, span.start), *range(span.stop, span.stop + _NEIGHBOURS)):
         if 0 <= position < len(ids) and ids[position] not in specials:
             yield _masked(ids, position, position + 1, mask), position, ids[position], 1.0
@@ -43,4 +42,10 @@ def reference(ids: Ids, span: range, mask: int, specials: frozenset[int]) -> Ite
         yield (*ids[: span.start], mask, *ids[span.stop :]), span.start, ids[position], 1 / len(span)
 
 
-RULES: dict[str, Rule] = {rule.__name__: rule for rule in (left_to_right, one_pass, in_context, reference)}
+# `in_context` starts as `left_to_right`, and adds `neighbours` only where the best candidates are close.
+RULES: dict[str, Rule] = {
+    "in_context": left_to_right,
+    "left_to_right": left_to_right,
+    "one_pass": one_pass,
+    "reference": reference,
+}

@@ -6,7 +6,7 @@ from hf_mcqa.options import check_options, option
 
 LAYOUTS = ("pair", "joint", "cloze", "text")
 POOLINGS = ("native", "last4", "choice_mean")
-SCORING_RULES = ("left_to_right", "one_pass", "in_context", "reference")
+SCORING_RULES = ("in_context", "left_to_right", "one_pass", "reference")
 
 
 @dataclass
@@ -20,7 +20,9 @@ class ScoringOptions:
         LAYOUTS,
     )
     pooling: str | None = option(None, "Where a choice's score is read. Default: the model's own head.", POOLINGS)
-    scoring: str | None = option(None, "The cloze rule. Default: left_to_right.", SCORING_RULES)
+    scoring: str | None = option(
+        None, "The cloze rule. Default: left_to_right in training, in_context for a plain masked LM.", SCORING_RULES
+    )
     question_prefix: str | None = option(None, 'Text put before each question, such as "Q: ".')
     choice_prefix: str | None = option(None, 'Text put before each choice, such as "A: ".')
     max_seq_length: int | None = option(

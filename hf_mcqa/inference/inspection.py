@@ -42,7 +42,8 @@ class Inspection:
         yield f"  answers read as: {questions.reading or 'none'}"
         yield f"  choices: {_shares(Counter(len(question.choices) for question in questions))}"
         yield f"  labels, from 0: {_shares(Counter(label for label in questions.labels if label >= 0)) or 'none'}"
-        yield f"  with a blank: {sum(map(has_blank, questions)):,}; with a passage: {sum(bool(q.context) for q in questions):,}"
+        yield f"  with a blank: {sum(map(has_blank, questions)):,}"
+        yield f"  with a passage: {sum(bool(question.context) for question in questions):,}"
         yield f"  duplicates: {len(self.duplicates):,} groups, {len(self.conflicts):,} with conflicting answers"
         yield from (f"    conflicting: {', '.join(ids)}" for ids in self.conflicts[:_LISTED])
         median, high, longest = np.percentile(self.lengths, [50, 95, 100])

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import datasets
@@ -55,6 +56,6 @@ def accuracy_by_confidence(confidences: np.ndarray, hits: np.ndarray) -> list[di
     bins = np.digitize(confidences, _CONFIDENCE_EDGES[1:-1])
     return [
         {"from": low, "to": high, "n": int((bins == index).sum()), "accuracy": float(hits[bins == index].mean())}
-        for index, (low, high) in enumerate(zip(_CONFIDENCE_EDGES, _CONFIDENCE_EDGES[1:], strict=False))
+        for index, (low, high) in enumerate(pairwise(_CONFIDENCE_EDGES))
         if (bins == index).any()
     ]

@@ -10,6 +10,7 @@ from torch import nn
 from hf_mcqa.data import Question
 from hf_mcqa.data.store import chunks
 from hf_mcqa.encoding.batches import Batch
+from hf_mcqa.encoding.cloze import ClozeLayout
 from hf_mcqa.encoding.collators import Collator
 from hf_mcqa.encoding.examples import Cut, Example, Tokens
 from hf_mcqa.errors import SettingsError
@@ -18,6 +19,8 @@ from hf_mcqa.modeling.devices import find_device, has_native_bf16
 from hf_mcqa.modeling.model import ChoiceModel
 
 _QUESTIONS_IN_MEMORY = 512
+# A candidate is close if its log-probability is within this of the best one's.
+_CLOSE = 4.0
 
 
 class Scorer:
@@ -42,18 +45,36 @@ class Scorer:
 
     def __call__(self, questions: Iterable[Question], collator: Collator) -> Iterator[tuple[Question, np.ndarray, Cut]]:
         """Each question with its choices' scores and what was cut from it, in order."""
-        share = self.model.settings.layout == "cloze"
+        layout = collator.layout
         for chunk in chunks(questions, _QUESTIONS_IN_MEMORY):
-            examples = collator.layout.encode(chunk)
-            groups = list(self._groups(examples, share))
-            # Everything is queued before anything is fetched, so a GPU works while the next batch is packed.
-            with reusing_freed_memory(self.device):
-                batches = (collator.batcher([examples[index] for index in group], share) for group in groups)
-                queued = [self._score(batch, collator.layout.normalised) for batch in batches]
-            rows = chain.from_iterable(scores.cpu().numpy() for scores in queued)
-            scores = dict(zip(chain.from_iterable(groups), rows, strict=True))
-            for index, (question, example) in enumerate(zip(chunk, examples, strict=True)):
-                yield question, scores[index][: example.choices], example.cut
+            examples = layout.encode(chunk)
+            scores = self._scores(examples, collator)
+            if isinstance(layout, ClozeLayout) and layout.looks_twice:
+                self._look_again(examples, scores, layout, collator)
+            yield from zip(chunk, scores, (example.cut for example in examples), strict=True)
+
+    def _scores(self, examples: list[Example], collator: Collator) -> list[np.ndarray]:
+        share = self.model.settings.layout == "cloze"
+        groups = list(self._groups(examples, share))
+        # Everything is queued before anything is fetched, so a GPU works while the next batch is packed.
+        with reusing_freed_memory(self.device):
+            batches = (collator.batcher([examples[index] for index in group], share) for group in groups)
+            queued = [self._score(batch, collator.layout.normalised) for batch in batches]
+        rows = dict(zip(chain(*groups), chain(*(scores.cpu().numpy() for scores in queued)), strict=True))
+        return [rows[index][: example.choices] for index, example in enumerate(examples)]
+
+    def _look_again(
+        self, examples: list[Example], scores: list[np.ndarray], layout: ClozeLayout, collator: Collator
+    ) -> None:
+        """Share the probability of each question's close candidates anew among them, in place."""
+        looks = []
+        for example, row in zip(examples, scores, strict=True):
+            close = np.flatnonzero(row > row.max() - _CLOSE)
+            if len(close) > 1 and (look := layout.second_look(example, close.tolist())).reads:
+                looks.append((row, close, look))
+        for (row, close, _), added in zip(looks, self._scores([look for *_, look in looks], collator), strict=True):
+            revised = row[close] + added[close]
+            row[close] = revised - np.logaddexp.reduce(revised) + np.logaddexp.reduce(row[close])
 
     def precision(self) -> torch.autocast:
         """The context in which the cast model must run."""
@@ -74,7 +95,8 @@ class Scorer:
             size += added
             if share:
                 seen.update(example.sequences)
-        yield group
+        if group:
+            yield group
 
     def _score(self, batch: Batch, normalised: bool) -> torch.Tensor:
         inputs = {name: tensor.to(self.device, non_blocking=True) for name, tensor in batch.items()}

@@ -1,5 +1,5 @@
-"""On a CPU, a step frees and allocates the same large tensors again and again. glibc hands each back to the kernel, which
-then faults every page in afresh: a tenth to a third of the step's time."""
+"""On a CPU, a step frees and allocates the same large tensors again and again. glibc hands each back to the kernel,
+which then faults every page in afresh: a tenth to a third of the step's time."""
 
 import ctypes
 import platform

@@ -67,7 +67,11 @@ class Checkpoint:
     def answering_model(self) -> ChoiceModel:
         """The model with whichever head it has, before any question is known."""
         is_stock_chooser = any(name.endswith("MultipleChoice") for name in self.config.architectures or ())
-        return self.model(has_blanks=not is_stock_chooser)
+        model = self.model(has_blanks=not is_stock_chooser)
+        # A fine-tuned model answers by the rule it was trained with; any other by the most accurate one.
+        if model.settings.layout == "cloze" and not (self.options.scoring or self.record.get("scoring")):
+            model.settings.scoring = "in_context"
+        return model
 
     def _network(self, task: str, **config: Any) -> tuple[Any, set[str]]:
         """The stock model for `task` in fp32, and its modules that the checkpoint had no weights for."""
@@ -171,6 +175,6 @@ def adopt(network: Any, options: ModelOptions) -> ChoiceModel:
 def require_trained(model: ChoiceModel) -> None:
     if model.untrained:
         raise ModelError(
-            f"{model.name_or_path} has no trained head for the {model.settings.layout} layout (it "
-            f"lacks {', '.join(sorted(model.untrained))}), so it would answer at random. Fine-tune it with hf-mcqa train."
+            f"{model.name_or_path} has no trained head for the {model.settings.layout} layout (it lacks "
+            f"{', '.join(sorted(model.untrained))}), so it would answer at random. Fine-tune it with hf-mcqa train."
         )

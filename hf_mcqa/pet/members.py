@@ -1,4 +1,4 @@
-"""PET's members: one masked LM for each pattern. Only their scores are kept, so a finished one is never trained again."""
+"""PET's members: one masked LM for each pattern. Their scores are kept, so none is ever trained twice."""
 
 import gc
 import tempfile

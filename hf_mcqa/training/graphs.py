@@ -1,7 +1,7 @@
 """The forward and backward passes of a step as CUDA graphs, one for each shape of batch.
 
-On a GPU an eager step waits for Python to launch its kernels; a replay launches them all at once. Clipping and the fused
-optimizer stay eager.
+On a GPU an eager step waits for Python to launch its kernels; a replay launches them all at once. Clipping and the
+fused optimizer stay eager.
 """
 
 from collections import Counter
@@ -98,8 +98,8 @@ class StepGraphs:
 
 
 class _GeneratorStates:
-    """Stands in for `DropoutSeeds` in a capture, where reseeding is not allowed: each pass gets a generator state of its
-    own, and all are given the same seed before a replay."""
+    """Stands in for `DropoutSeeds` in a capture, where reseeding is not allowed: each pass gets a generator state of
+    its own, and all are given the same seed before a replay."""
 
     def __init__(self, graph: torch.cuda.CUDAGraph, passes: int) -> None:
         self._generator = torch.cuda.default_generators[torch.cuda.current_device()]

@@ -35,6 +35,8 @@ def prepare_model(
         model = checkpoint.model(has_blanks, labels)
     elif not isinstance(model, ChoiceModel):
         model = adopt(model, model_options)
+    if options.scoring == "in_context":
+        raise SettingsError("in_context takes a second look that only prediction can. Train with left_to_right.")
     if options.mlm_alpha and "masked_lm" not in model.views:
         model.add_mlm_head(Checkpoint(model_options).required_masked_lm("use --mlm_alpha"))
     if options.freeze_embeddings:

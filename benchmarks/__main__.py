@@ -1,0 +1,25 @@
+"""Times hf-mcqa beside stock transformers: same model, data, batch and precision, interleaved in one run."""
+
+import argparse
+from importlib import import_module
+
+SUITES = ("training", "prediction", "cloze", "features")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("suites", nargs="+", choices=SUITES)
+    parser.add_argument("--data", required=True, help="A file or folder of labelled questions; cloze needs blanks.")
+    parser.add_argument("--model", default="google-bert/bert-base-uncased")
+    parser.add_argument("--batch", type=int, default=16, help="Questions in a training batch.")
+    parser.add_argument("--questions", type=int, default=160, help="Questions that each contender gets.")
+    parser.add_argument("--rounds", type=int, default=3, help="Times each contender runs; the median is reported.")
+    parser.add_argument("--only", nargs="+", default=(), metavar="NAME", help="Run only these contenders.")
+    setup = parser.parse_args()
+    for suite in setup.suites:
+        print(f"\n## {suite}: {setup.model}, {setup.data}\n")
+        import_module(f"benchmarks.{suite}").main(setup)
+
+
+if __name__ == "__main__":
+    main()

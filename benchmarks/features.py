@@ -1,0 +1,104 @@
+"""Each command and its Python function on a small and a ten times larger input: seconds, and the command's memory."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+from hf_mcqa import explain, inference, knowledge, load_questions, pet, training
+from hf_mcqa.data.writing import markdown_table, write_json_lines, write_text
+
+_TEXT_SCALE = 1_000
+
+
+def command(*words: object) -> tuple[float, float]:
+    start = time.perf_counter()
+    quiet = subprocess.DEVNULL
+    process = subprocess.Popen([sys.executable, "-m", "hf_mcqa", *map(str, words)], stdout=quiet, stderr=quiet)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"hf-mcqa {' '.join(map(str, words))} failed")
+    return time.perf_counter() - start, usage.ru_maxrss / 1e3
+
+
+def cases(setup: Namespace, size: int, folder: Path) -> dict[str, tuple[int, list[Any], Callable[[], Any]]]:
+    """{feature: (items, the command, the same in Python)}. The data must be cloze questions."""
+    source = [question for question in load_questions(setup.data) if question.blank is None]
+
+    def questions(name: str, count: int) -> Path:
+        numbered = (replace(q, stem=f"{n}. {q.stem}") for n, q in enumerate(islice(cycle(source), count)))
+        write_json_lines(folder / name, (question.to_dict() for question in numbered))
+        return folder / name
+
+    few, more, many = (
+        questions("few.jsonl", size),
+        questions("more.jsonl", 10 * size),
+        questions("many.jsonl", _TEXT_SCALE * size),
+    )
+    corpus, task, index, out = (folder / name for name in ("corpus.txt", "task.yaml", "index", "out"))
+    write_text(corpus, "".join(f"{q.stem} {n}\n" for n, q in enumerate(islice(cycle(source), _TEXT_SCALE * size))))
+    write_text(task, 'label: topic\npatterns: ["{question} It was {mask}."]\nverbalizers: [{a: good, b: bad}]')
+    model = ["--model_name_or_path", setup.model]
+    labelling = {"model_name_or_path": setup.model, "unlabeled_file": str(few), "max_unlabeled_samples": size}
+    pet_words = [
+        "pet",
+        "--task",
+        task,
+        "--method",
+        "patterns",
+        *(f"--{name}={value}" for name, value in labelling.items()),
+    ]
+
+    def label_pool() -> None:
+        args = training.MultipleChoiceArguments(f"{out}2", model_name_or_path=setup.model, unlabeled_file=str(few))
+        pet.run_pet(args, pet.PetOptions(str(task), "patterns", max_unlabeled_samples=size))
+
+    options = inference.PredictOptions(model_name_or_path=setup.model)
+    return {
+        "start-up (convert)": (size, ["convert", few], lambda: load_questions(few)),
+        "reading (convert)": (_TEXT_SCALE * size, ["convert", many], lambda: load_questions(many)),
+        "tokenizing (inspect)": (10 * size, ["inspect", more, *model], lambda: inference.run_inspect([more], options)),
+        "predict": (
+            size,
+            ["predict", "--test_file", few, *model],
+            lambda: list(inference.run_predict(setup.model, few)),
+        ),
+        "explain": (
+            size,
+            ["explain", "--test_file", few, *model, "--output_file", f"{out}.html"],
+            lambda: explain.run_explain(setup.model, few),
+        ),
+        "PET's labelling": (size, [*pet_words, "--output_dir", out], label_pool),
+        "index": (
+            _TEXT_SCALE * size,
+            ["index", corpus, "--output_dir", index],
+            lambda: knowledge.run_index(corpus, f"{index}2"),
+        ),
+        "retrieve": (size, ["retrieve", few, "--index", index], lambda: list(knowledge.run_retrieve(few, index))),
+    }
+
+
+def main(setup: Namespace) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        chosen = [
+            (name, *case)
+            for size in (setup.questions, 10 * setup.questions)
+            for name, case in cases(setup, size, Path(folder, str(size))).items()
+            if not setup.only or name.split()[0] in setup.only
+        ]
+        print(f"--help: {command('--help')[0]:.2f} s\n")
+        # The commands go first: a child's peak memory starts from its parent's.
+        commands = [command(*words) for _, _, words, _ in chosen]
+        rows = [["feature", "items", "command, s", "command, MB", "Python, s"]]
+        for (name, items, _, function), (seconds, peak) in zip(chosen, commands, strict=True):
+            start = time.perf_counter()
+            function()
+            rows.append([name, f"{items:,}", f"{seconds:.2f}", f"{peak:,.0f}", f"{time.perf_counter() - start:.2f}"])
+    print(markdown_table(rows))

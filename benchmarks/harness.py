@@ -1,0 +1,83 @@
+"""Runs contenders in turn, each in a fresh process, so that none inherits another's memory or warm caches."""
+
+import random
+import resource
+import statistics
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
+from multiprocessing import get_context
+from typing import Any
+
+from hf_mcqa import Question, load_questions
+from hf_mcqa.data.writing import markdown_table
+
+#: Sets a contender up, and returns its questions per second.
+Contender = Callable[[Namespace], float]
+
+
+def sample(setup: Namespace) -> list[Question]:
+    questions = load_questions(setup.data)
+    return [questions[i] for i in random.Random(0).sample(range(len(questions)), min(setup.questions, len(questions)))]
+
+
+def hardware() -> tuple[Any, Any]:
+    """The device and the precision that every contender uses."""
+    import torch
+
+    from hf_mcqa.modeling.devices import find_device, has_native_bf16
+
+    device = find_device()
+    return device, torch.bfloat16 if has_native_bf16(device) else torch.float32
+
+
+def rate(count: int, work: Callable[[], Any]) -> float:
+    import torch
+
+    start = time.perf_counter()
+    work()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return count / (time.perf_counter() - start)
+
+
+def best_rate(items: list, work: Callable[[list, int], Any], batch_sizes: tuple[int, ...]) -> float:
+    """The rate at the batch size that is fastest on a first part of `items`."""
+    trial = items[: max(batch_sizes)]
+    work(trial[:4], 2)
+    best = max(batch_sizes, key=lambda size: rate(len(trial), lambda: work(trial, size)))
+    print(f"(best batch size: {best})", file=sys.stderr)
+    return rate(len(items), lambda: work(items, best))
+
+
+def race(contenders: dict[str, Contender], ratios: list[tuple[str, str]], setup: Namespace) -> None:
+    results: dict[str, list[tuple[float, float]]] = {
+        name: [] for name in contenders if name in (setup.only or contenders)
+    }
+    for _ in range(setup.rounds):
+        for name, found in results.items():
+            with ProcessPoolExecutor(1, get_context("spawn")) as process:
+                found.append(process.submit(_measure, contenders[name], setup).result())
+            print(f"{name}: {found[-1][0]:.2f} questions/s, {found[-1][1]:,.0f} MB", file=sys.stderr, flush=True)
+    rates = {name: statistics.median(speed for speed, _ in found) for name, found in results.items()}
+    rows = [[name, f"{rates[name]:.2f}", f"{max(peak for _, peak in found):,.0f}"] for name, found in results.items()]
+    print(markdown_table([["", "questions/s", "peak MB"], *rows]))
+    for ours, peer in ratios:
+        if ours in rates and peer in rates:
+            print(f"{ours} / {peer}: {rates[ours] / rates[peer]:.2f}×")
+
+
+def _measure(contender: Contender, setup: Namespace) -> tuple[float, float]:
+    import torch
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    with redirect_stdout(sys.stderr):
+        speed = contender(setup)
+    if torch.cuda.is_available():
+        return speed, torch.cuda.max_memory_allocated() / 1e6
+    return speed, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)

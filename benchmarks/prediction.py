@@ -1,0 +1,50 @@
+"""Text in, scores out, with the model already loaded: in bulk, and one question at a time."""
+
+from argparse import Namespace
+from functools import partial
+
+import torch
+import transformers
+
+from benchmarks.harness import best_rate, hardware, race, rate, sample
+from hf_mcqa import Predictor, Question
+from hf_mcqa.data.store import chunks
+from hf_mcqa.modeling.loading import Checkpoint
+from hf_mcqa.modeling.options import ModelOptions
+
+
+def padded_loop(setup: Namespace, batch_sizes: tuple[int, ...] = (1, 2, 4, 8, 16, 64)) -> float:
+    device, dtype = hardware()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(setup.model)
+    model = transformers.AutoModelForMultipleChoice.from_pretrained(setup.model, dtype=dtype).to(device)
+
+    @torch.inference_mode()
+    def answer(questions: list[Question], batch_size: int) -> None:
+        for batch in chunks(questions, batch_size):
+            first = [f"{q.context} {q.stem}".strip() for q in batch for _ in q.choices]
+            second = [choice for question in batch for choice in question.choices]
+            inputs = tokenizer(first, second, padding=True, truncation=True, max_length=512, return_tensors="pt")
+            model(**{name: grid[:, None].to(device) for name, grid in inputs.items()}).logits.tolist()
+
+    return best_rate(sample(setup), answer, batch_sizes)
+
+
+def ours(setup: Namespace, layout: str = "pair", one_by_one: bool = False) -> float:
+    checkpoint = Checkpoint(ModelOptions(layout, model_name_or_path=setup.model))
+    model = checkpoint.model(has_blanks=False)
+    model.untrained.clear()  # a random head takes as long as a trained one
+    predictor, questions = Predictor(model, checkpoint.tokenizer()), sample(setup)
+    predictor.predict(questions[:16])
+    calls = questions if one_by_one else [questions]
+    return rate(len(questions), lambda: [predictor.predict(call) for call in calls])
+
+
+def main(setup: Namespace) -> None:
+    contenders = {
+        "padded": padded_loop,
+        "pair": ours,
+        "joint": partial(ours, layout="joint"),
+        "padded-one-by-one": partial(padded_loop, batch_sizes=(1,)),
+        "pair-one-by-one": partial(ours, one_by_one=True),
+    }
+    race(contenders, [("pair", "padded"), ("joint", "padded"), ("pair-one-by-one", "padded-one-by-one")], setup)

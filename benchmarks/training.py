@@ -1,0 +1,85 @@
+"""One epoch of `Trainer.train()`, timed whole. Ours tokenizes inside that time; the peers get their tokens for free."""
+
+import random
+import tempfile
+from argparse import Namespace
+from functools import partial
+from typing import Any
+
+import torch
+import transformers
+from transformers.trainer_pt_utils import get_length_grouped_indices
+
+from benchmarks.harness import hardware, race, rate
+from benchmarks.peers import TextbookVat, tokenized
+from hf_mcqa import MultipleChoiceArguments, MultipleChoiceTrainer, Question, load_questions
+
+# Trainer sorts by length within groups of this many batches.
+_BATCHES_A_GROUP = 50
+
+
+def grouped_questions(setup: Namespace) -> list[Question]:
+    """Evenly spaced batches from Trainer's length-grouped order, so a short run is grouped as tightly as a long one.
+    Every contender gets these questions; all but the grouped one shuffle them."""
+    questions = list(load_questions(setup.data))
+    random.Random(0).shuffle(questions)
+    questions = questions[: max(setup.questions, setup.batch * _BATCHES_A_GROUP)]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(setup.model)
+    lengths = [max(map(len, tokenized(tokenizer, question)["input_ids"])) for question in questions]
+    order = get_length_grouped_indices(lengths, setup.batch, _BATCHES_A_GROUP, torch.Generator().manual_seed(0))
+    batches, wanted = len(order) // setup.batch, min(setup.questions, len(order)) // setup.batch
+    starts = [int((step + 0.5) * batches / wanted) * setup.batch for step in range(wanted)]
+    return [questions[index] for start in starts for index in order[start : start + setup.batch]]
+
+
+def _flags(setup: Namespace, folder: str) -> dict[str, Any]:
+    device, dtype = hardware()
+    return {
+        **{"output_dir": folder, "save_strategy": "no", "disable_tqdm": True, "num_train_epochs": 1},
+        **{"per_device_train_batch_size": setup.batch, "learning_rate": 3e-5, "weight_decay": 0.01},
+        **{"use_cpu": device.type == "cpu", "bf16": dtype == torch.bfloat16},
+    }
+
+
+def stock(setup: Namespace, kind: type = transformers.Trainer, **flags: Any) -> float:
+    questions, tokenizer = grouped_questions(setup), transformers.AutoTokenizer.from_pretrained(setup.model)
+    with tempfile.TemporaryDirectory() as folder:
+        trainer = kind(
+            transformers.AutoModelForMultipleChoice.from_pretrained(setup.model, dtype=torch.float32),
+            transformers.TrainingArguments(**_flags(setup, folder), **flags),
+            transformers.DataCollatorForMultipleChoice(
+                tokenizer, pad_to_multiple_of=16 if "torch_compile" in flags else None
+            ),
+            [tokenized(tokenizer, question) for question in questions],
+        )
+        return rate(len(questions), trainer.train)
+
+
+def ours(setup: Namespace, layout: str = "pair", **flags: Any) -> float:
+    questions = grouped_questions(setup)
+    with tempfile.TemporaryDirectory() as folder:
+        args = MultipleChoiceArguments(**_flags(setup, folder), layout=layout, stop_on_collapse=False, **flags)
+        return rate(len(questions), MultipleChoiceTrainer(setup.model, args, train_dataset=questions).train)
+
+
+def main(setup: Namespace) -> None:
+    contenders = {
+        "stock": stock,
+        "pair": ours,
+        "stock-grouped": partial(stock, train_sampling_strategy="sequential"),
+        "joint": partial(ours, layout="joint"),
+        "textbook-vat": partial(stock, kind=TextbookVat),
+        "pair-vat": partial(ours, vat_eps=1.0),
+    }
+    ratios = [("pair", "stock"), ("pair", "stock-grouped"), ("joint", "stock-grouped"), ("pair-vat", "textbook-vat")]
+    if torch.cuda.is_available():
+        contenders |= {
+            "stock-compiled": partial(stock, torch_compile=True, torch_compile_mode="reduce-overhead"),
+            "pair-graphs": partial(ours, cuda_graphs=True),
+            "pair-graphs-compiled": partial(ours, cuda_graphs=True, torch_compile=True),
+            "pair-vat-graphs": partial(ours, cuda_graphs=True, vat_eps=1.0),
+            "joint-graphs": partial(ours, layout="joint", cuda_graphs=True),
+        }
+        ratios += [("pair-graphs", "stock"), ("pair-vat-graphs", "textbook-vat")]
+        ratios += [(name, "stock-compiled") for name in ("pair-graphs-compiled", "pair-vat-graphs", "joint-graphs")]
+    race(contenders, ratios, setup)

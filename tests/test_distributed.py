@@ -1,0 +1,64 @@
+"""Two real processes, over gloo."""
+
+import json
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from safetensors.torch import load_file
+
+from hf_mcqa.options import as_words
+
+from equalities import DESCENT, assert_same
+from tiny import mixed_questions, write_questions
+
+SCRIPT = Path(__file__).parents[1] / "run_multiple_choice.py"
+
+
+def launch(*words):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = str(probe.getsockname()[1])
+    launcher = ["-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes", "2", "--main_process_port", port]
+    done = subprocess.run([sys.executable, *launcher, *map(str, words)], capture_output=True, text=True, timeout=240)
+    assert done.returncode == 0, done.stderr[-3_000:]
+    return done.stdout
+
+
+def test_two_processes_give_the_update_and_the_answers_of_one(command, tiny, tmp_path):
+    file = write_questions(tmp_path / "q.jsonl", mixed_questions(11))  # neither a batch nor the processes divide it
+    files = dict.fromkeys(("train_file", "validation_file", "unlabeled_file"), file)
+    flags = {
+        "vat_eps": 1,
+        "mlm_alpha": 0.5,
+        "num_train_epochs": 2,
+        "use_cpu": True,
+        "bf16": False,
+        "pooling": "choice_mean",
+    }
+    words = as_words(
+        DESCENT | files | flags | {"model_name_or_path": tiny(), "per_device_eval_batch_size": 2, "learning_rate": 0.01}
+    )
+    assert command("train", *words, "--per_device_train_batch_size", 8, "--output_dir", "one").status == 0
+    out = launch(
+        SCRIPT, *words, "--per_device_train_batch_size", 2, "--gradient_accumulation_steps", 2, "--output_dir", "two"
+    )
+    assert out.count("Saved to") == 1
+    one, two = (
+        {n: w for f in Path(run).glob("*.safetensors") for n, w in load_file(f).items()} for run in ("one", "two")
+    )
+    assert_same(one, two, 1e-5)
+    one, two = (map(json.loads, Path(run, "eval_predictions.jsonl").read_text().splitlines()) for run in ("one", "two"))
+    for ours, theirs in zip(one, two, strict=True):
+        assert ours["id"] == theirs["id"]
+        assert ours["probabilities"] == pytest.approx(theirs["probabilities"], abs=1e-4)
+
+
+def test_a_study_spreads_whole_runs_over_the_processes(tiny, questions_file, tmp_path):
+    common = {"model_name_or_path": tiny(), "train_file": questions_file, "max_steps": 2}
+    study = {"output_dir": str(tmp_path), "seeds": 2, "common": common, "grid": {"vat_eps": [0, 1]}}
+    (tmp_path / "study.json").write_text(json.dumps(study))
+    assert launch("-m", "hf_mcqa", "study", tmp_path / "study.json").count("vat_eps=1 scores") == 1
+    runs = [json.loads(file.read_text()) for file in tmp_path.glob("*/*/run.json")]
+    assert [(run["status"], run["identity"]["number of processes"]) for run in runs] == [("finished", 1)] * 4
