@@ -126,6 +126,8 @@ def test_usual_column_names_need_no_flag_in_any_container(form, read, tmp_path):
         "Animals quiz, week 3\n\n" + CLEAN,
         CLEAN.replace("question,A,B,C,answer", "QUESTION,Option A,Option B,Option C,Correct Answer"),
         CLEAN.replace("question,A,B,C,answer\n", ""),
+        CLEAN.replace("question,A,B,C,answer", "Animals quiz").replace("\n", ",\n"),
+        CLEAN.replace("Which ", "Which\N{NO-BREAK SPACE}"),
         CLEAN.replace("eel,B\n", "eel,B\nquestion,A,B,C,answer\n"),
         "question,A,B,C,D,answer\nWhich barks?,cat,dog,eel,,B\nWhich swims?,eel,cat,dog, ,A\n",
     ],
@@ -189,6 +191,15 @@ def test_choices_stay_the_text_they_are(read, tmp_path):
     book.create_sheet("Notes").append(["nothing to read"])
     book.save(tmp_path / "quiz.xlsx")
     assert essence(load_questions(tmp_path / "quiz.xlsx")) == [("Which?", kept, 2)]
+
+
+def test_a_merged_passage_belongs_to_each_of_its_questions(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["passage", "question", "A", "B"], ["Text.", "One?", "x", "y"], [None, "Two?", "x", "y"]):
+        book.active.append(row)
+    book.active.merge_cells("A2:A3")
+    book.save(tmp_path / "quiz.xlsx")
+    assert [question.context for question in load_questions(tmp_path / "quiz.xlsx")] == ["Text.", "Text."]
 
 
 def test_a_workbook_that_is_open_to_doubt_is_refused(tmp_path):

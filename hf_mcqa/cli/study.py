@@ -8,6 +8,7 @@ from hf_mcqa.errors import TrainingError
 def add_flags(parser: Parser) -> None:
     parser.add_argument("file", metavar="STUDY.yaml", help="The study. Flags of `train` after it apply to every run.")
     parser.add_argument("--output_dir", metavar="FOLDER", help="Default: the file's, else runs/ and the file's name.")
+    parser.add_argument("--seeds", type=int, metavar="N", help="Use only the first N of the file's seeds.")
     parser.takes_trainer_flags()
 
 
@@ -15,7 +16,7 @@ def run(flags: Namespace) -> Iterator[str]:
     from hf_mcqa.study import run_study
     from hf_mcqa.study.report import as_text
 
-    if report := run_study(flags.file, flags.output_dir, flags.trainer_words):
+    if report := run_study(flags.file, flags.output_dir, flags.trainer_words, flags.seeds):
         yield as_text(report)
         if report["failures"]:
             raise TrainingError("Some runs failed. The same command tries them again, and keeps the others.")

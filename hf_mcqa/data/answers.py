@@ -90,7 +90,7 @@ class AnswerReader:
         return labels, READINGS[name].description if self.first_answers else ""
 
     def _misfit(self, answer: str, question: Question, fitted: list[str]) -> str:
-        parts = re.split(r"\s*(?:[,;/|、，・&+]|\band\b|\bor\b|\s)\s*", answer)
+        parts = re.split(r"\s*(?:[,;|、，・&+]|\band\b|\bor\b|\s)\s*", answer)
         if (len(parts) > 1 and all(plain_mark(p) or p in question.choices for p in parts if p)) or re.fullmatch(
             "[A-H]{2,}", answer
         ):

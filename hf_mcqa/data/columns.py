@@ -13,7 +13,7 @@ from hf_mcqa.errors import DataError
 # Names are compared without case, width, spaces or punctuation. Earlier names win.
 _STEM = "question questions stem questionstem questiontext 問題文 問題 質問 設問 問 問い sent2 startphrase sentence"
 _STEM += " query prompt goal ctx q"
-_CONTEXT = "context article passage paragraph story premise sent1 support 本文 文章 文脈"
+_CONTEXT = "context article passage paragraph story premise sent1 support reading text 本文 文章 文脈"
 _CHOICE_LIST = "choices options endings candidates alternatives answerchoices 選択肢"
 _ANSWER = "answerkey answer answers anwser correctanswer correct rightanswer correctoption correctchoice label gold"
 _ANSWER += " goldlabel answeridx answerindex solution ans key cop target 正解 正答 解答 答え 答 回答 正解番号"
@@ -121,14 +121,11 @@ class QuestionTable:
 
     def names_without_header(self, rows: list[list[str]]) -> list[str] | None:
         """MMLU's form: the question, the choices, and the answer's letter."""
-        letters = list(ascii_uppercase[: max(len(rows[0]) - 2, 0)])
+        width = max(index for index, cell in enumerate(rows[0], 1) if cell)
+        letters = list(ascii_uppercase[: max(width - 2, 0)])
+        answered = [len(row) >= width and row[width - 1].upper() in letters for row in rows]
         # A first column of ids or topics would pass for the question, so it must read like sentences.
-        sentences = sum(bool(re.search(r"\s.*\s|[?？。]|_", row[0])) for row in rows)
-        answered = sum(row[-1] in letters for row in rows)
-        if (
-            2 <= len(letters) == len(rows[0]) - 2
-            and rows[0][-1] in letters
-            and 2 * min(sentences, answered) > len(rows)
-        ):
+        sentences = sum(bool(re.search(r"\s.*\s|[?？。]|__", row[0])) for row in rows)
+        if 2 <= len(letters) == width - 2 and answered[0] and 2 * min(sentences, sum(answered)) > len(rows):
             return ["question", *letters, "answer"]
         return None

@@ -18,7 +18,7 @@ Parsed = tuple[Question, str | None]
 
 def cell_text(value: Any) -> str:
     if isinstance(value, str):
-        return value.strip()
+        return value.strip().replace("\N{NO-BREAK SPACE}", " ")
     if value is None or value != value:  # pandas writes NaN for an empty cell
         return ""
     if isinstance(value, datetime.date | datetime.time | datetime.timedelta):

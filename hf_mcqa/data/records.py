@@ -44,10 +44,10 @@ class RecordForm:
         return all(name in self.optional or _first_present(aka, names) for name, aka in self.fields.items())
 
     def names_without_header(self, rows: list[list[str]]) -> list[str] | None:
-        if len(rows[0]) != len(self.columns):
+        if not self.columns or len(rows[0]) < len(self.columns) or any(rows[0][len(self.columns) :]):
             return None
         # A header with other names must not pass for a record.
-        label = dict(zip(self.columns, rows[0], strict=True)).get(self.label_columns[0], "")
+        label = dict(zip(self.columns, rows[0], strict=False)).get(self.label_columns[0], "")
         return self.columns if not label or label.lstrip("-").isdecimal() or label in self.labels else None
 
     def label_column(self, names: Iterable[str]) -> str | None:

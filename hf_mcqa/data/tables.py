@@ -5,8 +5,8 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
-from itertools import chain, islice
+from contextlib import suppress
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TextIO
 from zipfile import BadZipFile
@@ -27,10 +27,12 @@ class Row(NamedTuple):
 class TableShape(Protocol):
     """What a reader's caller knows about the table it wants."""
 
-    #: Completes "found no header that names ...".
-    expected: str
     #: False where a double quote in a tab-separated file is an ordinary character.
     quoted: bool
+
+    @property
+    def expected(self) -> str:
+        """Completes "found no header that names ..."."""
 
     def is_header(self, names: list[str]) -> bool: ...
 
@@ -63,19 +65,14 @@ def read_delimited(path: Path, file: TextIO, shape: TableShape) -> Iterator[Row]
     raise _no_header(path, lines("\t", strict=False), shape)
 
 
-def read_workbook(path: Path, sheet_name: str | None, shape: TableShape) -> Iterator[Row]:
+def read_workbook(path: Path, name: str | None, shape: TableShape) -> Iterator[Row]:
     import openpyxl
 
     try:
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which we never read
-            workbook = openpyxl.load_workbook(path, read_only=True, data_only=True)
-        with closing(workbook):
-            yield from _read_sheet(path, workbook, sheet_name, shape)
-    except (BadZipFile, KeyError, SyntaxError):
+            workbook = openpyxl.load_workbook(path, data_only=True)
+    except (BadZipFile, KeyError, SyntaxError, ValueError):
         raise DataError(f"{path} is not a readable .xlsx file: it is damaged, locked, or of another kind.") from None
-
-
-def _read_sheet(path: Path, workbook: Any, name: str | None, shape: TableShape) -> Iterator[Row]:
     if name is not None and name not in workbook.sheetnames:
         raise DataError(f"{path} has no sheet {name!r}. --sheet may be: {', '.join(workbook.sheetnames)}.")
     sheets = [workbook[name]] if name else [sheet for sheet in workbook.worksheets if sheet.sheet_state == "visible"]
@@ -86,16 +83,19 @@ def _read_sheet(path: Path, workbook: Any, name: str | None, shape: TableShape) 
         titles = ", ".join(sheet.title for sheet, _ in tables)
         raise DataError(f"{path} has data on several sheets ({titles}). Choose one with --sheet.")
     sheet, (header_row, names) = tables[0]
-    padded = ((number, cells + [""] * (len(names) - len(cells))) for number, cells in _sheet_lines(sheet))
-    yield from _named_rows(f"{path}, sheet {sheet.title}", padded, header_row, names, shape)
+    yield from _named_rows(f"{path}, sheet {sheet.title}", _sheet_lines(sheet), header_row, names, shape)
 
 
 def _sheet_lines(sheet: Any) -> Iterator[Line]:
-    sheet.reset_dimensions()  # some programs record too small a range, which would hide rows
+    # A passage merged down beside its questions belongs to each of them.
+    merged = {
+        (row, area.min_col): sheet.cell(area.min_row, area.min_col)
+        for area in sheet.merged_cells.ranges
+        for row in range(area.min_row + 1, area.max_row + 1)
+    }
     for number, row in enumerate(sheet.iter_rows(), 1):
-        cells = [_displayed(cell) for cell in row]
-        if any(str(cell).strip() for cell in cells):
-            yield number, cells
+        if any(str(cell.value).strip() for cell in row if cell.value is not None):
+            yield number, [_displayed(merged.get((number, cell.column), cell)) for cell in row]
 
 
 def _displayed(cell: Any) -> Any:
@@ -113,15 +113,16 @@ def _displayed(cell: Any) -> Any:
 
 
 def _find_header(lines: Iterable[Line], shape: TableShape) -> tuple[int, list[str]] | None:
-    """The header's row number (0 if the table has none) and the columns' names."""
+    """The number of the last row before the data, and the columns' names."""
     top: list[tuple[int, list[str]]] = []
     with suppress(DataError):  # a wrong delimiter can derail the parser; the right one reports it later
         for number, cells in islice(lines, _HEADER_SEARCH_ROWS):
             top.append((number, [str(cell).strip() for cell in cells]))
             if shape.is_header(top[-1][1]):
                 return top[-1]
-    names = shape.names_without_header([cells for _, cells in top]) if top else None
-    return (0, names) if names else None
+    body = list(dropwhile(lambda line: sum(map(bool, line[1])) < 2, top)) or top  # without a title
+    names = shape.names_without_header([cells for _, cells in body]) if body else None
+    return (body[0][0] - 1, names) if names else None
 
 
 def _named_rows(

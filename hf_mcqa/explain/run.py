@@ -41,7 +41,7 @@ def run_explain(
     options = options or PredictOptions()
     if max_questions < 1:
         raise SettingsError("--max_questions must be at least 1.")
-    path = output_file and check_output(output_file, overwrite, (".html", ".htm"))
+    path = check_output(output_file, overwrite, (".html", ".htm")) if output_file else None
     (name,), questions = read_for(model, test, options, "optional")
     for column in group_by:
         if not any(column in question.columns for question in questions):
@@ -51,7 +51,8 @@ def run_explain(
     predictor = Predictor.from_pretrained(name, options)
     answers = list(predictor.stream(questions))
 
-    cards, size = [], 0
+    cards: list[dict[str, Any]] = []
+    size = 0
     for card in _cards(predictor, islice(zip(predictor.prepare(questions), answers, strict=True), max_questions)):
         size += sum(len(view["shades"]) for view in card["views"])
         if cards and size > MAX_PAGE_BYTES:

@@ -9,7 +9,7 @@ import numpy as np
 
 from hf_mcqa.data import Question, QuestionSet
 from hf_mcqa.data.store import fingerprint
-from hf_mcqa.data.writing import write_table
+from hf_mcqa.data.writing import write_json_lines, write_table
 from hf_mcqa.errors import SettingsError
 from hf_mcqa.inference.answers import Answer, softmax
 from hf_mcqa.inference.metrics import score_task
@@ -64,6 +64,7 @@ def _work(folder: RunFolder, task: Task, data: RunData, args: Any, options: PetO
             members.collator(prompt).check_coverage(pool or labelled or sample)
     logger.info("%s", _plan(task, data, options, sizes, members))
     folder.begin(args.overwrite)
+    write_json_lines(folder.path / "labelled_examples.jsonl", (question.to_dict() for question in labelled))
     if options.pretrain_steps:
         args = args.changed(model_name_or_path=_pretrain(pool, args, options.pretrain_steps))
         members = members and Members(args, options, pool)

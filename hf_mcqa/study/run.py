@@ -31,14 +31,18 @@ _LAUNCHER_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 
 
 def run_study(
-    path: str | os.PathLike[str], output_dir: str | None = None, overrides: Sequence[str] = ()
+    path: str | os.PathLike[str], output_dir: str | None = None, overrides: Sequence[str] = (), seeds: int | None = None
 ) -> dict[str, Any] | None:
-    """Run the study in a file and return its report. `overrides` are command-line flags for every run.
+    """Run the study in a file and return its report. `overrides` are command-line flags for every run;
+    `seeds` keeps only so many of the file's.
 
     Under `accelerate launch`, each process takes whole runs on its own device, and only the first returns the report.
     """
     plan = read_plan(Path(path))
     plan.output_dir = Path(output_dir or plan.output_dir)
+    if seeds is not None and seeds < 1:
+        raise SettingsError("--seeds must be at least 1.")
+    plan.seeds = plan.seeds[:seeds]
     is_first = _leave_launcher()
 
     from hf_mcqa.training import MultipleChoiceArguments, run_training

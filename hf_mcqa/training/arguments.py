@@ -29,6 +29,7 @@ class MultipleChoiceArguments(TrainOptions, TrainingArguments):
     bf16: bool | None = option(None, "Default: on where the hardware has it natively.")
     logging_steps: float = option(50, "Steps between logs, or below 1 their share of the run.", minimum=0)
     save_total_limit: int | None = option(1, "Checkpoints to keep. With 1, a finished run keeps none.")
+    train_sampling_strategy: str = option("random", "random, or sequential.")
     hub_private_repo: bool | None = option(True, "Whether a new Hub repository is private.")
 
     def __post_init__(self) -> None:
@@ -68,7 +69,8 @@ class MultipleChoiceArguments(TrainOptions, TrainingArguments):
 
     def changed(self, **changes: Any) -> "MultipleChoiceArguments":
         """A copy with some flags changed, checked like a new one."""
-        return replace(self, **{"output_dir": self.output_dir if self.output_dir_was_given else None} | changes)
+        changes.setdefault("output_dir", self.output_dir if self.output_dir_was_given else None)
+        return replace(self, **changes)
 
     @classmethod
     def extending(cls, args: TrainingArguments | None) -> "MultipleChoiceArguments":

@@ -46,7 +46,7 @@ class StepGraphs:
         self._seen: Counter[Any] = Counter()
         # A graph adds into fixed addresses, while Trainer drops each gradient after the step.
         self._gradients: dict[nn.Parameter, Tensor] = {}
-        self._pool = None
+        self._pool: Any = None
 
     def step(self, model: nn.Module, inputs: Batch, counts: Tensor | None) -> Tensor:
         self._attach_gradients()

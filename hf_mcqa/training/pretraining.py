@@ -85,7 +85,8 @@ class Pretrainer(MultipleChoiceTrainer):
         )
         return self.ticket_loader(collator, self.args.eval_batch_size)
 
-    get_test_dataloader = get_eval_dataloader
+    def get_test_dataloader(self, test_dataset: Any) -> DataLoader:
+        return self.get_eval_dataloader(test_dataset)
 
     def prediction_step(self, model: nn.Module, inputs: Batch, *_: Any, **__: Any) -> tuple:
         """Each block's summed log-probability, and in place of a label its number of masked tokens."""

@@ -24,7 +24,7 @@ _LOCK_FILE = ".lock"
 _OUR_FILES = [
     *MODEL_FILES,
     *(RUN_FILE, RESULTS_FILE, "README.md", "checkpoint-[0-9]*", "eval_predictions.jsonl", "test_predictions.jsonl"),
-    *("unlabeled_predictions.csv", "report.md", "report.png"),
+    *("labelled_examples.jsonl", "unlabeled_predictions.csv", "report.md", "report.png"),
 ]
 
 

@@ -66,7 +66,7 @@ class StepCollator:
     def __call__(self, tickets: list[int]) -> Batch:
         own = [self.labelled[ticket % len(self.labelled)] for ticket in tickets]
         rngs = [np.random.default_rng((self.seed, ticket + 1, 1)) for ticket in tickets]
-        drawn = [self.unlabeled[rng.integers(len(self.unlabeled))] for rng in rngs for _ in range(self.companions)]
+        drawn = [self.unlabeled[int(rng.integers(len(self.unlabeled)))] for rng in rngs for _ in range(self.companions)]
         examples = self.collator.layout.encode([*own, *drawn])
         owners = [*range(len(own)), *np.repeat(range(len(own)), self.companions)]
         sources = [(e, rngs[owner], tickets[owner] != FILLER) for e, owner in zip(examples, owners, strict=True)]

@@ -39,6 +39,7 @@ class MultipleChoiceTrainer(CheckpointingTrainer):
     """
 
     loss_is_scaled_for_ga = True
+    data_collator: Any
 
     def __init__(
         self,
