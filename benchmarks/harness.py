@@ -9,6 +9,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
+from functools import partial
 from multiprocessing import get_context
 from typing import Any
 
@@ -45,12 +46,11 @@ def rate(count: int, work: Callable[[], Any]) -> float:
 
 
 def best_rate(items: list, work: Callable[[list, int], Any], batch_sizes: tuple[int, ...]) -> float:
-    """The rate at the batch size that is fastest on a first part of `items`."""
-    trial = items[: max(batch_sizes)]
-    work(trial[:4], 2)
-    best = max(batch_sizes, key=lambda size: rate(len(trial), lambda: work(trial, size)))
-    print(f"(best batch size: {best})", file=sys.stderr)
-    return rate(len(items), lambda: work(items, best))
+    """The rate at the fastest of `batch_sizes`, after a warm-up."""
+    work(items[:16], batch_sizes[0])
+    rates = {size: rate(len(items), partial(work, items, size)) for size in batch_sizes}
+    print("by batch size:", {size: round(speed, 1) for size, speed in rates.items()}, file=sys.stderr)
+    return max(rates.values())
 
 
 def race(contenders: dict[str, Contender], ratios: list[tuple[str, str]], setup: Namespace) -> None:

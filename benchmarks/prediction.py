@@ -13,7 +13,7 @@ from hf_mcqa.modeling.loading import Checkpoint
 from hf_mcqa.modeling.options import ModelOptions
 
 
-def padded_loop(setup: Namespace, batch_sizes: tuple[int, ...] = (1, 2, 4, 8, 16, 64)) -> float:
+def padded_loop(setup: Namespace, batch_sizes: tuple[int, ...] = (1, 2, 4, 16, 64)) -> float:
     device, dtype = hardware()
     tokenizer = transformers.AutoTokenizer.from_pretrained(setup.model)
     model = transformers.AutoModelForMultipleChoice.from_pretrained(setup.model, dtype=dtype).to(device)

@@ -12,6 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import torch
 from datasets import Dataset
 from setfit import SetFitModel, Trainer, TrainingArguments
 
@@ -30,7 +31,9 @@ def main(test_file: str, test_rows: str, *labelled_files: str) -> None:
         with tempfile.TemporaryDirectory() as folder:
             Trainer(model, TrainingArguments(folder, save_strategy="no", report_to="none"), training).train()
         trained = time.perf_counter()
-        hits = [int(guess) == int(row[0]) - 1 for guess, row in zip(model.predict(texts), test, strict=True)]
+        with torch.autocast(model.device.type, torch.bfloat16):  # as ours predicts
+            guesses = model.predict(texts)
+        hits = [int(guess) == int(row[0]) - 1 for guess, row in zip(guesses, test, strict=True)]
         seconds = {"training_seconds": trained - start, "seconds": time.perf_counter() - start}
         print(json.dumps({"accuracy": sum(hits) / len(hits), **seconds}), flush=True)
 

@@ -132,8 +132,12 @@ def test_an_export_with_our_own_head_is_incomplete_in_the_stock_class(trainer_fo
     assert "classifier.weight" in report["missing_keys"]
 
 
-def test_a_head_is_not_used_with_a_layout_it_was_not_trained_for(trainer_for):
-    trainer = trainer_for(pooling="choice_mean")
+def test_a_head_is_used_only_once_trained_and_only_with_its_own_layout(trainer_for):
+    trainer = trainer_for(pooling="choice_mean", max_steps=1)
+    trainer.save_model()
+    with pytest.raises(ModelError, match="no trained head for the pair layout"):
+        Predictor.from_pretrained(trainer.args.output_dir)
+    trainer.train()
     trainer.save_model()
     with pytest.raises(ModelError, match="no trained head for the joint layout"):
         Predictor.from_pretrained(trainer.args.output_dir, layout="joint")
@@ -151,3 +155,13 @@ def test_poolings_of_a_left_padded_model_do_not_depend_on_the_batch(trainer_for,
 def test_joint_refuses_an_architecture_it_cannot_mask(trainer_for):
     with pytest.raises(ModelError, match="--layout pair"):
         trainer_for("xlnet", layout="joint")
+
+
+@pytest.mark.parametrize("family", PACKED)
+def test_bf16_prediction_is_close_to_fp32(tiny, family):
+    exact, rounded = (
+        Predictor.from_pretrained(tiny(family), dtype=dtype, scoring="one_pass").predict(cloze_questions())
+        for dtype in ("float32", "bfloat16")
+    )
+    for one, other in zip(exact, rounded, strict=True):
+        assert other.scores == pytest.approx(one.scores, abs=0.15)

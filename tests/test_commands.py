@@ -195,7 +195,8 @@ def test_a_later_format_is_refused_by_name(tmp_path):
 
 
 def test_the_pipeline_answers_like_the_predictor(trainer_for):
-    trainer = trainer_for(layout="joint")
+    trainer = trainer_for(layout="joint", max_steps=1)
+    trainer.train()
     trainer.save_model()
     register_pipeline()
     pipeline = transformers.pipeline("multiple-choice", model=trainer.args.output_dir)

@@ -107,6 +107,7 @@ def test_a_saved_japanese_tokenizer_gives_stock_classes_their_token_types(traine
 def test_a_vocabulary_for_another_language_stops_the_run(tiny, family):
     collator = DataCollatorForChoices(AutoTokenizer.from_pretrained(tiny(family)))
     collator.check_coverage(mixed_questions())
+    collator.check_coverage([Question("Which of these formulas is the right one for it?", ["∀∃⊃•" * 9, "∃∀" * 9])])
     with pytest.raises(ModelError, match="does not know"):
         collator.check_coverage(
             [Question("電子機器で使用される最も主要な電子回路基板の事を何と言う" * 2, ["掲示板", "黒板"])]

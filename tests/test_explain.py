@@ -93,7 +93,8 @@ def test_kinds_of_question(choices, kind):
     ("family", "flags"), [("bert", {}), ("modernbert", {}), ("deberta-v2", {"layout": "joint"}), ("xlnet", {})]
 )
 def test_multiple_choice_shows_the_chosen_and_the_right_choice(trainer_for, family, flags):
-    trainer = trainer_for(family, **flags)
+    trainer = trainer_for(family, max_steps=1, **flags)
+    trainer.train()
     trainer.save_model()
     for card in cards_of(run_explain(trainer.args.output_dir, mixed_questions())):
         assert [view["choice"] for view in card["views"]] == list(dict.fromkeys([card["prediction"], card["label"]]))

@@ -82,6 +82,7 @@ def test_sigterm_saves_and_the_same_command_ends_with_the_same_weights(
     command, words, unfinished, uninterrupted, tmp_path
 ):
     assert_resumes(command, words, shutil.copytree(unfinished, tmp_path / "run"), uninterrupted)
+    assert_resumes(command, [*words, "--overwrite"], shutil.copytree(unfinished, tmp_path / "again"), uninterrupted)
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])

@@ -1,12 +1,12 @@
 """Where each sequence of a batch is stored: its row, and its first column there."""
 
-from bisect import bisect_left, insort
 from collections.abc import Sequence
 from typing import NamedTuple
 
 # Measured on a CPU: in rows of this width, attention costs as much as the rest of a layer.
 _ATTENTION_BREAK_EVEN = 800
-_WIDTHS_TRIED = 12
+_WIDTHS_TRIED, _EXTRA_WIDTH = 6, 48
+_MANY_SEQUENCES = 100
 _NARROWEST_FIXED_ROW = 128
 
 
@@ -17,33 +17,48 @@ class Placement(NamedTuple):
     starts: list[int]
 
 
-def best_fit(lengths: Sequence[int], width: int) -> Placement:
-    """Longest first, each into the fullest row that still holds it.
+def fill_rows(lengths: Sequence[int], width: int) -> Placement:
+    """Start each row with the longest sequence left, and add those that come closest to filling it.
 
-    >>> best_fit([3, 5, 2], width=5)
+    >>> fill_rows([3, 5, 2], width=5)
     Placement(rows=2, width=5, starts=[5, 0, 8])
     """
     starts = [0] * len(lengths)
-    gaps: list[tuple[int, int]] = []  # (free columns, row), sorted
-    for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
-        found = bisect_left(gaps, (lengths[index], 0))
-        free, row = gaps.pop(found) if found < len(gaps) else (width, len(gaps))
-        starts[index] = (row + 1) * width - free
-        insort(gaps, (free - lengths[index], row))
-    return Placement(len(gaps), width, starts)
+    left = sorted(range(len(lengths)), key=lambda index: -lengths[index])
+    rows = 0
+    while left:
+        room = width - lengths[left[0]]
+        sums = [1]  # bit n of sums[k] is set if some of left[1 : k + 1] add up to n
+        for index in left[1:]:
+            sums.append((sums[-1] | sums[-1] << lengths[index]) & ((2 << room) - 1))
+            if sums[-1] >> room:
+                break
+        total = sums[-1].bit_length() - 1
+        cell = rows * width + lengths[left[0]]
+        for k in range(len(sums) - 1, 0, -1):
+            if not sums[k - 1] >> total & 1:
+                index = left.pop(k)
+                starts[index], cell, total = cell, cell + lengths[index], total - lengths[index]
+        starts[left.pop(0)] = rows * width
+        rows += 1
+    return Placement(rows, width, starts)
 
 
 def cheapest_rows(lengths: Sequence[int]) -> Placement:
     """The packing with the least arithmetic: wider rows waste fewer columns, but attention costs their square."""
-    longest = max(lengths)
-    widths = {longest + step * max(longest, 48) // _WIDTHS_TRIED for step in range(_WIDTHS_TRIED + 1)}
-    placements = (best_fit(lengths, width) for width in sorted(widths))
+    longest, total = max(lengths), sum(lengths)
+    if len(lengths) > _MANY_SEQUENCES:  # they fill rows of any width well, and a search would take long
+        return fill_rows(lengths, longest + _EXTRA_WIDTH // 2)
+    targets = (longest + step * max(longest, _EXTRA_WIDTH) // _WIDTHS_TRIED for step in range(_WIDTHS_TRIED + 1))
+    # Widths at which a whole number of rows would be just full, and a little more.
+    widths = {max(-(-total // -(-total // target)) + slack, longest) for target in targets for slack in (0, 1)}
+    placements = (fill_rows(lengths, width) for width in sorted(widths))
     return min(placements, key=lambda p: p.rows * p.width * (_ATTENTION_BREAK_EVEN + p.width))
 
 
 def fixed_rows(lengths: Sequence[int]) -> Placement:
     """A packing in one of few shapes, for devices that compile or capture each shape they meet."""
-    placement = best_fit(lengths, max(round_up(max(lengths), steps=1), _NARROWEST_FIXED_ROW))
+    placement = fill_rows(lengths, max(round_up(max(lengths), steps=1), _NARROWEST_FIXED_ROW))
     return placement._replace(rows=round_up(placement.rows, steps=4))
 
 

@@ -10,7 +10,7 @@ from hf_mcqa.errors import ModelError
 
 Ids = tuple[int, ...]
 _UNKNOWN_LIMIT = 0.15
-_FEWEST_TOKENS_TO_JUDGE = 30
+_FEWEST_LETTERS_TO_JUDGE = 30
 # Neither MeCab nor a fast tokenizer's settings may be used by two threads at once.
 _lock = threading.Lock()
 
@@ -44,6 +44,7 @@ class TextTokenizer:
         self.tokenizer = tokenizer
         self.special_ids = frozenset(tokenizer.all_special_ids)
         self.single, self.pair = self._template("a"), self._template("a", "a")
+        self._knows: dict[str, bool] = {}
         self._spelled_out = {
             id: tuple(piece for part in self._encode([token[:1], token[1:]]) for piece in part)
             for token in tokenizer.all_special_tokens
@@ -69,15 +70,17 @@ class TextTokenizer:
 
     def check_coverage(self, texts: Iterable[str]) -> None:
         """Stop if the vocabulary was made for another language."""
-        counts = Counter(id for ids in self(texts).values() for id in ids)
-        if counts.total() < _FEWEST_TOKENS_TO_JUDGE:
+        counts = Counter(filter(str.isalpha, "".join(texts)))
+        if counts.total() < _FEWEST_LETTERS_TO_JUDGE:
             return
-        with _lock:  # a byte-level vocabulary has no unknown token: it falls back to parts of characters
-            fragments = {id for id in counts if "\ufffd" in self.tokenizer.decode([id])}
-        share = sum(counts[id] for id in fragments | {self.tokenizer.unk_token_id}) / counts.total()
+        for letter, ids in self([letter for letter in counts if letter not in self._knows]).items():
+            with _lock:  # a byte-level vocabulary has no unknown token: it falls back to parts of a letter
+                is_in_parts = any("\ufffd" in self.tokenizer.decode([id]) for id in ids)
+            self._knows[letter] = not is_in_parts and self.tokenizer.unk_token_id not in ids
+        share = sum(count for letter, count in counts.items() if not self._knows[letter]) / counts.total()
         if share > _UNKNOWN_LIMIT:
             raise ModelError(
-                f"The tokenizer of {self.tokenizer.name_or_path} does not know {share:.0%} of this text. Choose a "
+                f"The tokenizer of {self.tokenizer.name_or_path} does not know {share:.0%} of this text's letters. Choose a "
                 "--model_name_or_path for its language: tohoku-nlp/bert-base-japanese-v3 for Japanese, or "
                 "FacebookAI/xlm-roberta-base for many languages."
             )

@@ -14,7 +14,7 @@ class PredictOptions(EvidenceOptions, ReadOptions, ModelOptions):
     dtype: str | None = option(
         None, "Default: bfloat16 where the hardware has it natively.", ("float32", "bfloat16", "float16")
     )
-    batch_tokens: int | None = option(None, "Tokens in a batch. Default: 2,048 on a CPU, else 16,384.", minimum=1)
+    batch_tokens: int | None = option(None, "Tokens in a batch. Default: 1,024 on a CPU, else 16,384.", minimum=1)
 
     def __post_init__(self) -> None:
         check_options(self, PredictOptions)

@@ -15,12 +15,14 @@ from hf_mcqa.encoding.collators import Collator
 from hf_mcqa.encoding.examples import Cut, Example, Tokens
 from hf_mcqa.errors import SettingsError
 from hf_mcqa.modeling.allocator import reusing_freed_memory
+from hf_mcqa.modeling.cpu_kernels import FrozenLinear
 from hf_mcqa.modeling.devices import find_device, has_native_bf16
 from hf_mcqa.modeling.model import ChoiceModel
 
 _QUESTIONS_IN_MEMORY = 512
 # A candidate is close if its log-probability is within this of the best one's.
 _CLOSE = 4.0
+_SHORT = 32
 
 
 class Scorer:
@@ -35,11 +37,23 @@ class Scorer:
     ) -> None:
         self.device = find_device(device)
         self.dtype = getattr(torch, dtype or ("bfloat16" if has_native_bf16(self.device) else "float32"))
-        self.batch_tokens = batch_tokens or (2_048 if self.device.type == "cpu" else 16_384)
+        self.batch_tokens = batch_tokens or (1_024 if self.device.type == "cpu" else 16_384)
         self.model = model.to(self.device).eval().requires_grad_(False)
-        # Autocast would cast these on every call. The pooled heads stay in fp32.
-        encoder = [module for name, module in model.network.base_model.named_modules() if "pooler" not in name]
-        for module in [*encoder, model.network.get_output_embeddings() if model.settings.layout == "cloze" else None]:
+        self._cast_weights()
+
+    def _cast_weights(self) -> None:
+        """Once, where autocast would do it on every call. The pooled heads stay in fp32."""
+        network = self.model.network
+        encoder = network.base_model
+        prepacks = self.device.type == "cpu" and self.dtype == torch.bfloat16 and has_native_bf16(self.device)
+        to_cast = [network.get_output_embeddings()] if self.model.settings.layout == "cloze" else []
+        for name, module in list(encoder.named_modules()):
+            if type(module) is nn.Linear and "pooler" not in name:
+                if prepacks and self.model.packing and torch.backends.mkldnn.is_available():
+                    encoder.set_submodule(name, FrozenLinear(module, self.batch_tokens))
+                else:
+                    to_cast.append(module)
+        for module in to_cast:
             if isinstance(module, nn.Linear):
                 module.weight = nn.Parameter(module.weight.to(self.dtype), requires_grad=False)
 
@@ -81,11 +95,12 @@ class Scorer:
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
     def _groups(self, examples: list[Example], share: bool) -> Iterator[list[int]]:
-        """Batches of similar lengths, since one long sequence would widen every row of its batch."""
+        """Roughly by length: one long sequence would widen every row of its batch, yet a mix fills rows best."""
         group: list[int] = []
         seen: set[Tokens] = set()
         size = 0
-        for index in sorted(range(len(examples)), key=lambda index: len(examples[index].sequences[0].ids)):
+        magnitudes = [max(len(example.sequences[0].ids), _SHORT).bit_length() for example in examples]
+        for index in sorted(range(len(examples)), key=magnitudes.__getitem__):
             example = examples[index]
             added = sum(len(tokens.ids) for tokens in example.sequences if tokens not in seen)
             if group and added and size + added > self.batch_tokens:

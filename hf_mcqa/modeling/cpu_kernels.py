@@ -1,4 +1,4 @@
-"""Dropout and attention for CPUs, where PyTorch's own draw dropout masks one number at a time."""
+"""Layers for CPUs, where PyTorch draws dropout masks one number at a time and rearranges weights on every call."""
 
 from typing import Any
 
@@ -27,6 +27,22 @@ class QuickDropout(nn.Dropout):
         if not (self.training and input.is_cpu and 0 < self.p < 0.999) or torch.compiler.is_compiling():
             return super().forward(input)
         return (input * keep_mask(input, self.p)).mul_(1 / (1 - self.p))
+
+
+class FrozenLinear(nn.Module):
+    """A bf16 linear layer for inference, with its weight stored once in the layout that oneDNN computes in."""
+
+    def __init__(self, linear: nn.Linear, rows: int) -> None:
+        super().__init__()
+        self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach().bfloat16(), rows)
+        self.bias = linear.bias
+
+    @property
+    def weight(self) -> Tensor:
+        return self.packed.to_dense()
+
+    def forward(self, input: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(input.bfloat16(), self.packed, self.bias, "none", [], "")
 
 
 def attention(

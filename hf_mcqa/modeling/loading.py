@@ -62,6 +62,8 @@ class Checkpoint:
             network, untrained = self._network(task, **(names if labels else {}))
         model = wrap(network, settings, self.options.packing)
         model.untrained = untrained if model.scorer is None else self._load_scorer(model)
+        if self.record.get("layout") == settings.layout:
+            model.untrained |= set(self.record.get("untrained", ()))
         return model
 
     def answering_model(self) -> ChoiceModel:

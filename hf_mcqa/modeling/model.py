@@ -117,6 +117,7 @@ class ChoiceModel(PreTrainedModel):
     ) -> None:
         if is_main_process:
             record = {name: value for name, value in asdict(self.settings).items() if value is not None} | self.notes
+            record |= {"untrained": sorted(self.untrained)} if self.untrained else {}
             saving.save(self, Path(save_directory), record, state_dict or self.state_dict(), keep_mlm_head)
 
 

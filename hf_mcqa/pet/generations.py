@@ -94,7 +94,7 @@ def _self_labelled(
     if size <= len(labels):
         return {}
     among = pick_teachers(member, len(teachers.members), rng)
-    logits = teachers.logits("pool", options.ensemble == "weighted", options.centre_logits, among)
+    logits = teachers.logits("pool", options.ensemble == "weighted", bool(options.centre_logits), among)
     if task.form is None:
         return draw_confident(logits, size - len(labels), rng)
     classes = len(task.form.labels)

@@ -25,7 +25,9 @@ class PetOptions:
     ensemble: str = option(
         "weighted", "weighted: by each pattern's accuracy on the labels before training.", ("weighted", "uniform")
     )
-    centre_logits: bool = option(False, "Subtract each label's mean logit over the pool. For balanced labels only.")
+    centre_logits: bool | None = option(
+        None, "Subtract each label's mean logit over the pool. Default: if the task says it is `balanced`."
+    )
     soft_label_temperature: float = option(2.0, "Temperature of the final classifier's targets.", minimum=0.01)
     generations: int | None = option(
         None, "iPET's generations. Default: while a quarter of the pool is not exceeded.", minimum=1

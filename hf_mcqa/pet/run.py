@@ -43,6 +43,8 @@ def run_pet(args: MultipleChoiceArguments, options: PetOptions) -> RunResult:
     if args.world_size > 1 or args.index or args.dataset_name:
         raise SettingsError("PET runs as one process on files: drop accelerate launch, --index and --dataset_name.")
     task = load_task(options.task, options.pattern_indices)
+    if options.centre_logits is None:
+        options = replace(options, centre_logits=task.balanced and bool(args.unlabeled_file))
     if options.centre_logits and task.form is None:
         raise SettingsError("--centre_logits needs classes; the choices of questions are none.")
     data = load_pet_data(task, args, options)
@@ -76,7 +78,7 @@ def _work(folder: RunFolder, task: Task, data: RunData, args: Any, options: PetO
         generations = train_generations(task, members, labelled, sample, sizes, args.seed)
         rows = report.ablations(task, sample, generations) if sample else []
         if pool:
-            logits = generations[-1].logits("pool", options.ensemble == "weighted", options.centre_logits)
+            logits = generations[-1].logits("pool", options.ensemble == "weighted", bool(options.centre_logits))
             _write_pool(folder, task, pool, logits)
             training = _soft_labelled(pool, logits, options.soft_label_temperature)
     if options.method != "patterns":

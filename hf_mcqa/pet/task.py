@@ -18,7 +18,7 @@ VERDICTS = ("right", "wrong")
 _KEYS: dict[str, Any] = {
     **dict.fromkeys(("patterns", "verbalizers", "columns", "optional", "no_label", "strip_punctuation"), list),
     **dict.fromkeys(("metric", "group_by", "answer_format"), str),
-    **dict.fromkeys(("escaped_breaks", "quoted"), bool),
+    **dict.fromkeys(("escaped_breaks", "quoted", "balanced"), bool),
     "label": str | list,
     "fields": dict,
 }
@@ -45,6 +45,8 @@ class Task:
     prompts: list[Prompt]
     #: None for a task over multiple-choice or cloze questions.
     form: RecordForm | None
+    #: Whether all labels are about equally common.
+    balanced: bool
 
 
 def load_task(name: str, pattern_indices: str | None = None) -> Task:
@@ -92,7 +94,7 @@ def _task(settings: dict[str, Any], pattern_indices: str | None) -> Task:
         for number, verbalizer in enumerate(verbalizers if needs_words else [None]):
             name = f"pattern {index}" + (f", verbalizer {number}" if needs_words and len(verbalizers) > 1 else "")
             prompts.append(Prompt(name, pattern, verbalizer, tuple(settings.get("strip_punctuation", ()))))
-    return Task(prompts, form)
+    return Task(prompts, form, settings.get("balanced", False))
 
 
 def field_names(pattern: Pattern) -> list[str]:

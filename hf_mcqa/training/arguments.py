@@ -35,6 +35,10 @@ class MultipleChoiceArguments(TrainOptions, TrainingArguments):
     def __post_init__(self) -> None:
         check_options(self, MultipleChoiceArguments)
         TrainOptions.__post_init__(self)
+        if self.max_steps == 0 or (self.max_steps < 0 and not self.num_train_epochs > 0):
+            raise SettingsError("--max_steps or --num_train_epochs must be above 0.")
+        if not 0 <= self.seed < 2**32 or (self.data_seed or 0) < 0:
+            raise SettingsError("A seed must be a whole number from 0 to 2**32 - 1.")
         self.output_dir_was_given = self.output_dir is not None
         self._choose_precision()
         # Columns are read by our collators; a NaN loss must be seen; DDP would trip over VAT's several passes.

@@ -97,6 +97,8 @@ def train_and_score(
     trainer.save_model(_internal_call=True)
     for name, questions in scored.items():
         output = trainer.predict(questions, metric_key_prefix=name)
+        if isinstance(questions[0], Question) and f"{name}_accuracy" not in output.metrics:
+            output.metrics.pop(f"{name}_loss", None)  # no labels
         trainer.log(dict(output.metrics))
         metrics |= output.metrics | {f"{name}_samples": len(questions), f"{name}_truncated": len(truncated[name])}
         if args.should_save and isinstance(questions[0], Question):

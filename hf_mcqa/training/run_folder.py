@@ -77,7 +77,9 @@ class RunFolder:
     def begin(self, overwrite: bool) -> None:
         """Called once the data and the model have passed every check, so a typo never costs the run before."""
         # Without a run.json, a README.md or config.json here is the user's, and goes only if ours replaces it.
-        for pattern in _OUR_FILES if overwrite and read_run(self.path) else ():
+        # This very run, unfinished, is resumed even under --overwrite, as when a scheduler repeats the command.
+        is_another_run = read_run(self.path) and not self._is_open(self.path)
+        for pattern in _OUR_FILES if overwrite and is_another_run else ():
             for path in self.path.glob(pattern):
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
         self._write("started")

@@ -71,7 +71,7 @@ class MultipleChoiceTrainer(CheckpointingTrainer):
         model, tokenizer = prepare_model(model, processing_class, args, known)
         if data_collator is not None:
             adopt_collator(model, data_collator)
-        if self._index:
+        if self._index or (training and getattr(training[0], "evidence", None)):
             model.notes |= {"uses_evidence": True, "evidence_count": args.evidence_count}
             check_layout(model.settings.layout)
         if args.learning_rate is None:
@@ -155,10 +155,10 @@ class MultipleChoiceTrainer(CheckpointingTrainer):
                 "Out of memory. Halve --per_device_train_batch_size and double --gradient_accumulation_steps, which "
                 "trains the same; or try --activation_checkpointing, --use_peft or a lower --max_seq_length."
             ) from error
-        self.model.untrained = set()
         return output
 
     def training_step(self, model: nn.Module, inputs: Batch, num_items_in_batch: Tensor | None = None) -> Tensor:
+        self.model.untrained.clear()
         if self._graphs is None:
             return super().training_step(model, inputs, num_items_in_batch)
         return self._graphs.step(model, inputs, num_items_in_batch)

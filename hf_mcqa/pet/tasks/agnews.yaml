@@ -5,6 +5,7 @@ optional: [headline]
 label: [label, class index]
 answer_format: one_based
 escaped_breaks: true
+balanced: true
 patterns:
   - "{mask}: {headline} {body}"
   - "{mask} News: {headline} {body}"

@@ -4,6 +4,7 @@ label: [gold_label, label]
 no_label: ["-", "-1"]
 quoted: false
 strip_punctuation: [premise]
+balanced: true
 patterns:
   - '"{premise}"? {sep} {mask}, "{hypothesis}"'
   - "{premise}? {sep} {mask}, {hypothesis}"

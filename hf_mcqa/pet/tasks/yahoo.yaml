@@ -5,6 +5,7 @@ fields: {question: [question_title, sentence], details: [question_content], answ
 optional: [details, answer]
 label: [label, topic]
 escaped_breaks: true
+balanced: true
 patterns:
   - "{mask}: {question} {details} {answer}"
   - "{mask} Question: {question} {details} {answer}"

@@ -4,6 +4,7 @@ fields: {review: [text]}
 label: [label, stars]
 answer_format: one_based
 escaped_breaks: true
+balanced: true
 patterns:
   - "It was {mask}. {review}"
   - "{review}. All in all, it was {mask}."
