@@ -1,6 +1,5 @@
 """Each command and its Python function on a small and a ten times larger input: seconds, and the command's memory."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -16,16 +15,20 @@ from hf_mcqa import explain, inference, knowledge, load_questions, pet, training
 from hf_mcqa.data.writing import markdown_table, write_json_lines, write_text
 
 _TEXT_SCALE = 1_000
+# A child's peak memory starts from its parent's, so a small process stands in between.
+_MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def command(*words: object) -> tuple[float, float]:
-    start = time.perf_counter()
-    quiet = subprocess.DEVNULL
-    process = subprocess.Popen([sys.executable, "-m", "hf_mcqa", *map(str, words)], stdout=quiet, stderr=quiet)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"hf-mcqa {' '.join(map(str, words))} failed")
-    return time.perf_counter() - start, usage.ru_maxrss / 1e3
+    """Seconds and peak megabytes."""
+    line = [sys.executable, "-c", _MEASURE, sys.executable, "-m", "hf_mcqa", *map(str, words)]
+    seconds, kilobytes = subprocess.run(line, capture_output=True, check=True).stdout.split()
+    return float(seconds), int(kilobytes) / 1e3
 
 
 def cases(setup: Namespace, size: int, folder: Path) -> dict[str, tuple[int, list[Any], Callable[[], Any]]]:
@@ -94,7 +97,6 @@ def main(setup: Namespace) -> None:
             if not setup.only or name.split()[0] in setup.only
         ]
         print(f"--help: {command('--help')[0]:.2f} s\n")
-        # The commands go first: a child's peak memory starts from its parent's.
         commands = [command(*words) for _, _, words, _ in chosen]
         rows = [["feature", "items", "command, s", "command, MB", "Python, s"]]
         for (name, items, _, function), (seconds, peak) in zip(chosen, commands, strict=True):

@@ -16,7 +16,7 @@ import torch
 from datasets import Dataset
 from setfit import SetFitModel, Trainer, TrainingArguments
 
-MODEL = "sentence-transformers/all-mpnet-base-v2"
+MODEL = "sentence-transformers/paraphrase-mpnet-base-v2"
 
 
 def main(test_file: str, test_rows: str, *labelled_files: str) -> None:
@@ -27,7 +27,8 @@ def main(test_file: str, test_rows: str, *labelled_files: str) -> None:
         rows = [json.loads(line) for line in Path(labelled).read_text(encoding="utf-8").splitlines()]
         training = Dataset.from_list([{"text": row["question"], "label": row["label"]} for row in rows])
         start = time.perf_counter()
-        model = SetFitModel.from_pretrained(MODEL)
+        # Ten labels do not divide over four classes, and an unweighted head would hardly predict the rarer two.
+        model = SetFitModel.from_pretrained(MODEL, head_params={"class_weight": "balanced"})
         with tempfile.TemporaryDirectory() as folder:
             Trainer(model, TrainingArguments(folder, save_strategy="no", report_to="none"), training).train()
         trained = time.perf_counter()

@@ -141,3 +141,10 @@ def test_a_collapsed_run_does_not_end_as_a_success(command, tiny, tmp_path):
     assert outcome.status == 1
     assert "collapsed" in outcome.err
     assert not (tmp_path / "run/all_results.json").exists()
+
+
+def test_a_run_killed_after_its_last_step_takes_no_further_one(command, words, uninterrupted, tmp_path):
+    assert command(*words, "--output_dir", "run", "--save_total_limit", 2).status == 0
+    record = tmp_path / "run/run.json"
+    record.write_text(record.read_text().replace("finished", "started"))
+    assert_resumes(command, words, tmp_path / "run", uninterrupted)

@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from hf_mcqa.knowledge.terms import Terms
 
 FORMAT = 1
 INDEX_FILE = "index.json"
+_QUERIES_AT_ONCE = 64
 
 
 def shard_folder(index: Path, number: int) -> Path:
@@ -57,9 +59,7 @@ class SentenceIndex:
         wanted = sparse.csr_array((rarity[columns], columns, bounds), shape=(len(queries), len(terms)))
         best: list[list[tuple[float, int, int]]] = [[] for _ in queries]
         for number, shard in enumerate(self.shards):
-            scores = wanted @ shard.weights(terms)
-            for hits, start, stop in zip(best, scores.indptr, scores.indptr[1:], strict=False):
-                values, rows = scores.data[start:stop], scores.indices[start:stop]
+            for hits, (values, rows) in zip(best, _products(wanted, shard.weights(terms)), strict=True):
                 floor = np.partition(values, -count)[-count] if len(values) > count else 0
                 top = np.flatnonzero(values >= floor)
                 hits += [
@@ -74,3 +74,10 @@ class SentenceIndex:
             rows.setdefault(shard, []).append(row)
         texts = {shard: iter(self.shards[shard].sentences(wanted)) for shard, wanted in rows.items()}
         return [[next(texts[shard]) for _, shard, _ in hits] for hits in best]
+
+
+def _products(queries: sparse.csr_array, weights: sparse.csr_array) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each query's scores and their sentences. A few at a time, since one common word matches most of a shard."""
+    for first in range(0, queries.shape[0], _QUERIES_AT_ONCE):
+        scores = queries[first : first + _QUERIES_AT_ONCE] @ weights
+        yield from ((scores.data[start:stop], scores.indices[start:stop]) for start, stop in pairwise(scores.indptr))

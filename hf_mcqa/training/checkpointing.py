@@ -49,6 +49,11 @@ class CheckpointingTrainer(Trainer):
         else:
             saving.restore(self.model, Path(resume_from_checkpoint))
 
+    def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
+        # Resumed from its last step's checkpoint, Trainer would take one step more.
+        if self.state.global_step < self.state.max_steps:
+            super()._run_epoch(*args, **kwargs)
+
     def _load_best_model(self) -> None:
         self.accelerator.wait_for_everyone()
         self._load_from_checkpoint(self.state.best_model_checkpoint)

@@ -92,8 +92,9 @@ def train_and_score(
         checkpoint = args.resume_from_checkpoint or _on_main_process(args, folder.last_checkpoint)
         if checkpoint:
             logger.info("Resuming from %s.", checkpoint)
-        metrics |= trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint)).metrics
-        metrics.pop("total_flos")
+        trained = trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint)).metrics
+        if trained["train_steps_per_second"] or trained["train_loss"]:  # else the checkpoint was of the last step
+            metrics |= {name: value for name, value in trained.items() if name != "total_flos"}
     trainer.save_model(_internal_call=True)
     for name, questions in scored.items():
         output = trainer.predict(questions, metric_key_prefix=name)
