@@ -80,8 +80,8 @@ class TextTokenizer:
         share = sum(count for letter, count in counts.items() if not self._knows[letter]) / counts.total()
         if share > _UNKNOWN_LIMIT:
             raise ModelError(
-                f"The tokenizer of {self.tokenizer.name_or_path} does not know {share:.0%} of this text's letters. Choose a "
-                "--model_name_or_path for its language: tohoku-nlp/bert-base-japanese-v3 for Japanese, or "
+                f"The tokenizer of {self.tokenizer.name_or_path} does not know {share:.0%} of this text's letters. "
+                "Choose a --model_name_or_path for its language: tohoku-nlp/bert-base-japanese-v3 for Japanese, or "
                 "FacebookAI/xlm-roberta-base for many languages."
             )
 
