@@ -81,7 +81,7 @@ def test_sub_words_are_joined(tiny, family, text, words):
         ("will go|has gone|goes|going", "tense"),
         ("quick|quickly|quickness|quicken", "word form"),
         ("across|into|between|despite", "function word"),
-        ("refund|receipt|invoice|budget", "vocabulary"),
+        ("receipt|recipe|reception|recipient", "vocabulary"),
         ("は|が", "other"),
     ],
 )

@@ -17,7 +17,8 @@ _FUNCTION_WORDS = set(
     off onto out over past per through throughout toward towards under up upon within due such even not only""".split()
 )
 _VERB_ENDING = re.compile(r"(?:e|y|s|es|ies|d|ed|ied|n|en|ing|(.)(?:ed|ing))?")
-_SHORTEST_STEM = 3
+# Look-alikes such as receipt and recipe share less than this of the shortest word.
+_SHORTEST_STEM, _STEM_SHARE = 3, 0.55
 
 
 def question_kind(choices: Sequence[str]) -> str:
@@ -29,6 +30,6 @@ def question_kind(choices: Sequence[str]) -> str:
     heads = [phrase[-1] for phrase in phrases]
     stem = commonprefix(heads)
     has_auxiliary = any(word in _AUXILIARIES for phrase in phrases for word in phrase[:-1])
-    if len(stem) < _SHORTEST_STEM:
+    if len(stem) < max(_SHORTEST_STEM, _STEM_SHARE * min(map(len, heads))):
         return "tense" if has_auxiliary and len(stem) > 0 else "vocabulary"
     return "tense" if has_auxiliary or all(_VERB_ENDING.fullmatch(head[len(stem) :]) for head in heads) else "word form"
