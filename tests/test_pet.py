@@ -211,3 +211,9 @@ def test_the_original_yahoo_files_count_from_one(tmp_path):
 def test_built_in_tasks_read_the_public_files(real_data, task, path, count, first):
     records = load_questions(real_data / path, form=load_task(task).form, labels="required")
     assert (len(records), records[0].answer) == (count, first)
+
+
+def test_a_first_record_without_a_label_is_not_taken_for_a_title(tmp_path):
+    (tmp_path / "r.csv").write_text('"","Fine."\n"5.0","Great."\n')
+    records = load_questions(tmp_path / "r.csv", form=load_task("yelp").form)
+    assert [(record.stem, record.label) for record in records] == [("Fine.", None), ("Great.", 4)]

@@ -148,3 +148,10 @@ def test_a_run_killed_after_its_last_step_takes_no_further_one(command, words, u
     record = tmp_path / "run/run.json"
     record.write_text(record.read_text().replace("finished", "started"))
     assert_resumes(command, words, tmp_path / "run", uninterrupted)
+
+
+def test_another_programs_checkpoint_is_never_resumed(command, words, unfinished, tmp_path):
+    shutil.copytree(unfinished, tmp_path / "run", ignore=shutil.ignore_patterns("run.json"))
+    outcome = command(*words, "--max_steps", 1, "--output_dir", "run", "--overwrite")
+    assert outcome.status == 0
+    assert "Resuming" not in outcome.err

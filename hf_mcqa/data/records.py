@@ -10,6 +10,7 @@ from hf_mcqa.data.parsing import Parsed, cell_text
 from hf_mcqa.data.question import Question
 from hf_mcqa.errors import DataError
 
+_NUMBER = re.compile(r"-?\d+(\.0+)?")
 _ESCAPED_BREAK = re.compile(r"\\n|\\")
 
 
@@ -48,7 +49,7 @@ class RecordForm:
             return None
         # A header with other names must not pass for a record.
         label = dict(zip(self.columns, rows[0], strict=False)).get(self.label_columns[0], "")
-        return self.columns if not label or label.lstrip("-").isdecimal() or label in self.labels else None
+        return self.columns if not label or _NUMBER.fullmatch(label) or label in self.labels else None
 
     def label_column(self, names: Iterable[str]) -> str | None:
         return _first_present(self.label_columns, names)

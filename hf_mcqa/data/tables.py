@@ -120,9 +120,11 @@ def _find_header(lines: Iterable[Line], shape: TableShape) -> tuple[int, list[st
             top.append((number, [str(cell).strip() for cell in cells]))
             if shape.is_header(top[-1][1]):
                 return top[-1]
-    body = list(dropwhile(lambda line: sum(map(bool, line[1])) < 2, top)) or top  # without a title
-    names = shape.names_without_header([cells for _, cells in body]) if body else None
-    return (body[0][0] - 1, names) if names else None
+    without_title = list(dropwhile(lambda line: sum(map(bool, line[1])) < 2, top))
+    for body in filter(None, (top, without_title)):
+        if names := shape.names_without_header([cells for _, cells in body]):
+            return body[0][0] - 1, names
+    return None
 
 
 def _named_rows(

@@ -21,9 +21,10 @@ FORMAT = 1
 RUN_FILE = "run.json"
 DEFAULT_PARENT = Path("runs")
 _LOCK_FILE = ".lock"
+_CHECKPOINTS = "checkpoint-[0-9]*"
 _OUR_FILES = [
     *MODEL_FILES,
-    *(RUN_FILE, RESULTS_FILE, "README.md", "checkpoint-[0-9]*", "eval_predictions.jsonl", "test_predictions.jsonl"),
+    *(RUN_FILE, RESULTS_FILE, "README.md", _CHECKPOINTS, "eval_predictions.jsonl", "test_predictions.jsonl"),
     *("labelled_examples.jsonl", "unlabeled_predictions.csv", "report.md", "report.png"),
 ]
 
@@ -76,12 +77,12 @@ class RunFolder:
 
     def begin(self, overwrite: bool) -> None:
         """Called once the data and the model have passed every check, so a typo never costs the run before."""
-        # Without a run.json, a README.md or config.json here is the user's, and goes only if ours replaces it.
         # This very run, unfinished, is resumed even under --overwrite, as when a scheduler repeats the command.
-        is_another_run = read_run(self.path) and not self._is_open(self.path)
-        for pattern in _OUR_FILES if overwrite and is_another_run else ():
-            for path in self.path.glob(pattern):
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+        if overwrite and not self._is_open(self.path):
+            # Without a run.json the files are the user's; only checkpoints must go, or they would be resumed.
+            patterns = _OUR_FILES if read_run(self.path) else [_CHECKPOINTS]
+            for path in [path for pattern in patterns for path in self.path.glob(pattern)]:
+                shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
         self._write("started")
 
     def last_checkpoint(self) -> Path | None:
