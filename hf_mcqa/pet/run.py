@@ -31,7 +31,8 @@ from hf_mcqa.training.trainer import MultipleChoiceTrainer
 
 logger = logging.getLogger(__name__)
 
-_FEWEST_CLASSIFIER_STEPS = 50
+# With fewer steps, a new head falls far short of the ensemble that it learns from.
+_FEWEST_DISTILLED_STEPS, _FEWEST_SUPERVISED_STEPS = 125, 50
 _PRETRAINING_LENGTH = 128
 
 
@@ -94,13 +95,12 @@ def _work(folder: RunFolder, task: Task, data: RunData, args: Any, options: PetO
 
 def _train_classifier(folder: RunFolder, task: Task, data: RunData, args: Any, options: PetOptions) -> dict[str, Any]:
     is_distilled = options.method != "supervised"
+    fewest = _FEWEST_DISTILLED_STEPS if is_distilled else _FEWEST_SUPERVISED_STEPS
     steps = args.num_train_epochs * len(data.train or ()) / (args.train_batch_size * args.gradient_accumulation_steps)
     args = args.changed(
         layout="text" if task.form else args.layout,
         temperature=options.soft_label_temperature if is_distilled else 1.0,
-        max_steps=_FEWEST_CLASSIFIER_STEPS
-        if args.max_steps < 0 and steps < _FEWEST_CLASSIFIER_STEPS
-        else args.max_steps,
+        max_steps=fewest if args.max_steps < 0 and steps < fewest else args.max_steps,
         max_seq_length=args.max_seq_length or Members.MAX_LENGTH,
         mlm_alpha=0.0,
     )
