@@ -25,6 +25,13 @@ def loss_and_gradients(trainer):
     }
 
 
+def vat_direction(trainer, batch):
+    model, size = trainer.model, trainer.model.runner.perturbation.size
+    origin = trainer.adversary.origin(batch, size)
+    clean = model(**batch, perturbation=origin).logits
+    return trainer.adversary.direction(lambda d: model(**batch, perturbation=d).logits, clean, origin, batch, size)
+
+
 def trained_weights(trainer):
     before = {name: weight.detach().clone() for name, weight in trainer.model.named_parameters()}
     trainer.train()

@@ -8,8 +8,9 @@ import transformers
 
 from hf_mcqa import ModelError, Predictor
 from hf_mcqa.training.losses import kl_divergence
+from hf_mcqa.training.vat import unit_per_sequence
 
-from equalities import DESCENT, assert_same, first_batch, loss_and_gradients, trained_weights
+from equalities import DESCENT, assert_same, first_batch, loss_and_gradients, trained_weights, vat_direction
 from tiny import PACKED, PADDED, SAMPLE, class_questions, cloze_questions, mixed_questions
 
 TASKS = {
@@ -66,18 +67,18 @@ def test_accumulated_batches_equal_one_large_batch(trainer_for, family):
     assert_same(whole, parts)
 
 
+@pytest.mark.parametrize("xi", [0.0, 0.1])
 @pytest.mark.parametrize("family", [*PACKED, *PADDED])
-def test_the_adversarial_direction_raises_kl_far_more_than_a_random_one(trainer_for, family):
-    trainer = trainer_for(family, vat_eps=0.1, vat_xi=0.1)
+def test_the_adversarial_direction_raises_kl_far_more_than_a_random_one(trainer_for, family, xi):
+    trainer = trainer_for(family, vat_eps=0.1, vat_xi=xi)
     model, batch = trainer.model.eval(), first_batch(trainer)
     clean = model(**batch).logits.detach()
-    size = model.runner.perturbation.size
 
     def rescore(delta):
         return model(**batch, perturbation=delta).logits
 
-    found = trainer.adversary.direction(rescore, clean, batch, size)
-    by_chance = trainer.adversary.random_direction(batch, size)
+    found = vat_direction(trainer, batch)
+    by_chance = unit_per_sequence(torch.randn_like(found), batch)
     assert kl_divergence(clean, rescore(0.1 * found)).sum() > 20 * kl_divergence(clean, rescore(0.1 * by_chance)).sum()
     for direction in (found, by_chance):
         assert not direction[batch["segment_ids"] == 0].any()

@@ -18,9 +18,9 @@ from hf_mcqa import (
 )
 from hf_mcqa.modeling.cpu_kernels import QuickDropout
 from hf_mcqa.training.losses import cross_entropy, kl_divergence
-from hf_mcqa.training.vat import unit_per_sequence
+from hf_mcqa.training.vat import limit_direction, unit_per_sequence
 
-from equalities import DESCENT, assert_same, first_batch, loss_and_gradients, trained_weights
+from equalities import DESCENT, assert_same, first_batch, loss_and_gradients, trained_weights, vat_direction
 from tiny import PACKED, SAMPLE, mixed_questions
 
 
@@ -81,21 +81,42 @@ def test_vat_equals_the_textbook_computation(trainer_for):
     torch.testing.assert_close(loss_and_gradients(trainer)["loss"], expected.detach())
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_half_precision_finds_as_harmful_a_direction_as_fp32(trainer_for, dtype):
-    trainer = trainer_for(questions=SAMPLE[:8], vat_eps=1.0)
+@pytest.mark.parametrize("layout", ["pair", "joint"])
+def test_the_direction_without_a_probe_is_that_of_a_very_short_one(trainer_for, layout):
+    trainer = trainer_for(vat_eps=1.0, vat_xi=0.01, layout=layout)
     model, batch = trainer.model.eval(), first_batch(trainer)
+    origin = torch.zeros(*batch["input_ids"].shape, 32, requires_grad=True)
+    clean = model(**batch, perturbation=origin).logits
+    moved = model(**batch, perturbation=0.01 * trainer.adversary.random_direction(batch, 32)).logits
+    limit = limit_direction(clean, origin, batch | {"score_noise": (moved - clean).detach()})
+    assert (limit * vat_direction(trainer, batch)).sum() / len(batch["anchor_cells"]) > 0.95  # the mean cosine
 
-    def direction():
-        clean = model(**batch).logits.detach()
-        return trainer.adversary.direction(lambda delta: model(**batch, perturbation=delta).logits, clean, batch, 32)
+
+def test_a_probe_is_skipped_only_where_one_step_is_asked_for(trainer_for):
+    def passes(**flags):
+        trainer, calls = trainer_for(vat_eps=1.0, **flags), []
+        trainer.model.register_forward_hook(lambda *_: calls.append(1))
+        loss_and_gradients(trainer)
+        return len(calls)
+
+    assert [passes(), passes(vat_xi=1.0), passes(vat_steps=2), passes(vat_steps=0)] == [2, 3, 4, 2]
+    for flags in ({"vat_xi": 1e-6}, {"vat_xi": 0.0, "vat_steps": 2}):
+        with pytest.raises(SettingsError, match="drowns in rounding"):
+            passes(**flags)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("xi", [0.0, 1.0])
+def test_half_precision_finds_as_harmful_a_direction_as_fp32(trainer_for, dtype, xi):
+    trainer = trainer_for(questions=SAMPLE[:8], vat_eps=1.0, vat_xi=xi)
+    model, batch = trainer.model.eval(), first_batch(trainer)
 
     def harm(found):
         return kl_divergence(model(**batch).logits, model(**batch, perturbation=0.3 * found).logits).sum()
 
     with torch.autocast("cpu", dtype):
-        rounded = direction()
-    assert harm(rounded) > 0.8 * harm(direction())
+        rounded = vat_direction(trainer, batch)
+    assert harm(rounded) > 0.8 * harm(vat_direction(trainer, batch))
 
 
 def test_a_direction_that_is_zero_or_overflowed_stays_finite():
@@ -127,6 +148,15 @@ def test_quick_dropout_keeps_its_rate_and_its_mean():
     output = QuickDropout(0.1)(torch.ones(999, 1001))
     assert (output == 0).float().mean().item() == pytest.approx(0.1, abs=2e-3)
     assert output.mean().item() == pytest.approx(1, abs=2e-3)
+
+
+def test_quick_dropouts_masks_are_independent_and_follow_the_seed():
+    dropout, ones = QuickDropout(0.5), torch.ones(200, 64)
+    torch.manual_seed(0)
+    masks = torch.stack([dropout(ones).flatten() for _ in range(50)])
+    assert (masks.corrcoef() - torch.eye(50)).abs().max() < 0.05
+    torch.manual_seed(0)
+    assert torch.equal(dropout(ones).flatten(), masks[0])
 
 
 def test_a_tiny_model_learns(trainer_for):

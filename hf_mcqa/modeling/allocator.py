@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import torch
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4
-_KEEPING = {_MMAP_MAX: 0, _TRIM_THRESHOLD: 2**31 - 1}
+_KEEPING = {_MMAP_MAX: 0, _TRIM_THRESHOLD: -1}  # never trim
 # Where glibc's own tuning ends up once large blocks have been freed.
 _USUAL = {_MMAP_MAX: 65_536, _MMAP_THRESHOLD: 32 << 20, _TRIM_THRESHOLD: 64 << 20}
 _libc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None

@@ -61,7 +61,7 @@ class Architecture:
     run: Callable[..., Any] = _run_with_mask
     #: Whether attention goes through transformers' AttentionInterface.
     pluggable_attention: bool = True
-    #: The layers, where what follows each one's `attention` module works on single tokens.
+    #: The layers, if built like BERT's: `attention.self` mixes the tokens, and all else works on single ones.
     layers: str | None = None
     #: Whether the heads read the mean of all tokens instead of the first.
     pools_mean: bool = False

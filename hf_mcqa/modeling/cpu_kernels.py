@@ -1,7 +1,9 @@
 """Layers for CPUs, where PyTorch draws dropout masks one number at a time and rearranges weights on every call."""
 
+from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -10,16 +12,23 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import eager_mask
 
 _ATTENTION = "hf_mcqa"
-_LEVELS = 2**16
+_FEWEST_WINDOWS = 2**21
 # Without gradients, the fused kernel wins once the scores no longer fit in the cache.
 _WIDEST_UNFUSED = 192
 
 
 def keep_mask(like: Tensor, p: float) -> Tensor:
-    """Ones and zeros, the zeros with probability `p`. Each 64-bit draw from the global generator decides four."""
-    words = torch.empty(-(-like.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
-    levels = words.view(torch.int16)[: like.numel()].view(like.shape)
-    return torch.ge(levels, round(p * _LEVELS) - _LEVELS // 2, out=torch.empty(like.shape, dtype=like.dtype))
+    """Ones and zeros, the zeros with probability `p`: a window into a pool of independent draws, at a place that the
+    global generator picks. So a mask takes neither time to draw nor memory to keep."""
+    count = like.numel()
+    pool = _pool(1 << (count + _FEWEST_WINDOWS).bit_length(), p, like.dtype)
+    start = int(torch.randint(len(pool) - count, ()))
+    return pool[start : start + count].view(like.shape)
+
+
+@lru_cache(maxsize=16)
+def _pool(size: int, p: float, dtype: torch.dtype) -> Tensor:
+    return torch.from_numpy(np.random.default_rng(size).random(size, dtype=np.float32) >= p).to(dtype)
 
 
 class QuickDropout(nn.Dropout):

@@ -16,17 +16,20 @@ class Perturbation:
     """A hook that adds `delta`, [rows, width, size], to the embedding layer's output."""
 
     def __init__(self, encoder: nn.Module) -> None:
-        module, self.width_first = embedding_module(encoder)
+        self.module, self.width_first = embedding_module(encoder)
         self.delta: Tensor | None = None
-        #: The embeddings' size, known once the model has run.
-        self.size = 0
-        module.register_forward_hook(self)
+        self.module.register_forward_hook(self)
+
+    @property
+    def size(self) -> int:
+        """The embeddings' size. Configurations name it in many ways, so it is read off the module's last layer."""
+        *_, last = (m for m in self.module.modules() if isinstance(m, nn.Embedding | nn.LayerNorm))
+        return last.embedding_dim if isinstance(last, nn.Embedding) else last.normalized_shape[-1]
 
     def __call__(self, module: nn.Module, inputs: Any, output: Any) -> Any:
-        embeddings = output[0] if isinstance(output, tuple) else output
-        self.size = embeddings.shape[-1]
         if self.delta is None:
             return None
+        embeddings = output[0] if isinstance(output, tuple) else output
         if self.width_first:
             return embeddings + self.delta.transpose(0, 1)
         # Longformer and BigBird pad their input further.
@@ -38,6 +41,12 @@ def _keep_read_cells(module: nn.Module, inputs: Any, keywords: dict[str, Any], o
     """After the last attention no token affects another, so the rest of that layer runs only where it is read."""
     cells = keywords.get("read_cells")
     return None if cells is None else (at_cells(output[0], cells)[:, None], *output[1:])
+
+
+def _cast_once(module: nn.Module, inputs: tuple) -> tuple | None:
+    """Autocast would make, and keep, a copy each for the query, the key and the value."""
+    device = inputs[0].device.type
+    return (inputs[0].to(torch.get_autocast_dtype(device)), *inputs[1:]) if torch.is_autocast_enabled(device) else None
 
 
 def at_cells(grid: Tensor, cells: Tensor) -> Tensor:
@@ -54,8 +63,10 @@ class EncoderRunner:
         accepted = inspect.signature(encoder.forward).parameters
         self.uses_types = "token_type_ids" in accepted and getattr(encoder.config, "type_vocab_size", 2) > 1
         if architecture and architecture.layers:
-            last = encoder.get_submodule(architecture.layers)[-1]
-            last.attention.register_forward_hook(_keep_read_cells, with_kwargs=True)
+            layers = encoder.get_submodule(architecture.layers)
+            for layer in layers:
+                layer.attention.self.register_forward_pre_hook(_cast_once)
+            layers[-1].attention.register_forward_hook(_keep_read_cells, with_kwargs=True)
 
     def inputs(self, batch: Batch) -> dict[str, Tensor]:
         """What any of this encoder's stock classes take."""

@@ -8,6 +8,8 @@ from hf_mcqa.knowledge.options import EvidenceOptions
 from hf_mcqa.modeling.options import ModelOptions
 from hf_mcqa.options import check_options, option
 
+_SHORTEST_PROBE = 0.01
+
 
 @dataclass
 class TrainOptions(EvidenceOptions, ReadOptions, ModelOptions):
@@ -25,7 +27,9 @@ class TrainOptions(EvidenceOptions, ReadOptions, ModelOptions):
     overwrite: bool = option(False, "Replace the run in --output_dir.")
 
     vat_eps: float = option(0.0, "Length of VAT's perturbation of each sequence; 0 turns VAT off.", minimum=0)
-    vat_xi: float = option(1.0, "Length of the probe that finds VAT's direction.", minimum=0.01)
+    vat_xi: float | None = option(
+        None, "Length of the probe that finds VAT's direction. Default: 0, the limit; 1 with several steps.", minimum=0
+    )
     vat_alpha: float = option(1.0, "Weight of the VAT term.", minimum=0)
     vat_steps: int = option(1, "Refinements of VAT's direction; 0 leaves it random.", minimum=0)
     vat_symmetric: bool = option(True, "Add the reverse KL, whose gradient flows through the clean pass.")
@@ -46,9 +50,21 @@ class TrainOptions(EvidenceOptions, ReadOptions, ModelOptions):
         check_options(self, TrainOptions)
         if self.validation_split >= 1:
             raise SettingsError(f"--validation_split is a share below 1, not {self.validation_split}.")
+        if self.vat_xi is None:
+            self.vat_xi = float(self.vat_steps > 1)
+        if self.vat_xi < _SHORTEST_PROBE and (self.vat_xi or self.vat_steps > 1):
+            raise SettingsError(
+                f"A probe shorter than {_SHORTEST_PROBE} drowns in rounding. --vat_xi 0 gives the exact limit, with "
+                "--vat_steps 1."
+            )
         if self.dataset_name and self.train_file:
             raise SettingsError("Name either --dataset_name or --train_file, not both.")
 
     @property
     def uses_vat(self) -> bool:
         return self.vat_eps > 0 and self.vat_alpha > 0
+
+    @property
+    def vat_skips_probe(self) -> bool:
+        """Whether VAT takes its direction from the clean pass itself."""
+        return self.uses_vat and self.vat_steps == 1 and not self.vat_xi

@@ -51,7 +51,8 @@ class StepCollator:
 
     counts        labelled questions, all questions, masked tokens
     is_real       [questions]; False for fillers
-    noise_keys    [rows, width], for VAT
+    noise_keys    [rows, width], for VAT's probe; or, with no probe:
+    score_noise   [questions, choices]
     mlm           a second batch, of masked texts
     """
 
@@ -60,6 +61,7 @@ class StepCollator:
     ) -> None:
         self.collator, self.labelled, self.unlabeled, self.seed = collator, labelled, unlabeled, seed
         self.uses_vat = options.uses_vat
+        self.needs_keys = options.uses_vat and not options.vat_skips_probe
         self.masker = Masker(collator.tokenize) if options.mlm_alpha else None
         self.companions = options.unlabeled_ratio if unlabeled else 0
 
@@ -75,8 +77,12 @@ class StepCollator:
         scored = sources if self.uses_vat else sources[: len(own)]
         counts = [0, 0, 0]
         if examples[0].choices:
-            keys = [rng.integers(2**31, size=example.size) for example, rng, _ in scored] if self.uses_vat else None
+            keys = [rng.integers(2**31, size=example.size) for example, rng, _ in scored] if self.needs_keys else None
             batch = self.collator.batcher([example for example, _, _ in scored], noise_keys=keys)
+            if self.uses_vat and not self.needs_keys:
+                noise = np.concatenate([rng.standard_normal(e.choices, dtype=np.float32) for e, rng, _ in scored])
+                choices = batch["choice_mask"]
+                batch["score_noise"] = torch.zeros(choices.shape).masked_scatter(choices, torch.from_numpy(noise))
             taught = [question if ticket != FILLER else None for question, ticket in zip(own, tickets, strict=True)]
             batch |= targets(taught + [None] * (len(scored) - len(own)), batch)
             batch["is_real"] = torch.tensor([is_real for _, _, is_real in scored])

@@ -111,18 +111,20 @@ class MultipleChoiceTrainer(CheckpointingTrainer):
                 self.dropout.rewind()
             return model(**inputs, perturbation=perturbation)
 
+        uses_vat = is_step and args.uses_vat and "choice_mask" in inputs
+        size = self._runner.perturbation.size
+        origin = self.adversary.origin(inputs, size) if uses_vat else None
         if is_step:
             self.dropout.next_batch(self.state.global_step)
             self.dropout.rewind()
         # One autocast region casts each weight once, however many passes use it.
         with self.accelerator.autocast():
             if "choice_mask" in inputs:
-                outputs = score()
+                outputs = score(origin)
                 targets = smoothed(inputs["targets"], inputs["choice_mask"], args.label_smoothing_factor)
                 terms["ce_loss"] = cross_entropy(outputs.logits, targets, args.temperature).sum() / labelled
-            if outputs is not None and is_step and args.uses_vat:
-                size = self._runner.perturbation.size
-                divergence = self.adversary.loss(lambda delta: score(delta).logits, outputs.logits, inputs, size)
+            if outputs is not None and uses_vat:
+                divergence = self.adversary.loss(lambda d: score(d).logits, outputs.logits, origin, inputs, size)
                 terms["vat_loss"] = (divergence * inputs["is_real"]).sum() / questions
             if "mlm" in inputs:
                 terms["mlm_loss"] = -model(**inputs["mlm"], masked_lm=True).logits.sum() / masked

@@ -20,10 +20,29 @@ _GRADIENT_SCALE = 64.0
 def unit_per_sequence(vectors: Tensor, batch: Batch) -> Tensor:
     """Scale to length 1 in each sequence and 0 on padding. A sequence with no finite, non-zero length becomes 0."""
     segments = batch["segment_ids"]
-    squares = vectors.float().square().sum(-1)
+    squares = torch.linalg.vector_norm(vectors, dim=-1, dtype=torch.float32).square()
     totals = squares.new_zeros(len(batch["anchor_cells"]) + 1).index_add(0, segments.flatten(), squares.flatten())
     lengths = totals.sqrt()[segments][..., None]
     return torch.where((segments > 0)[..., None] & (lengths > 0) & lengths.isfinite(), vectors / lengths, 0.0)
+
+
+def limit_direction(clean: Tensor, origin: Tensor, batch: Batch) -> Tensor:
+    """One step of power iteration as the probe's length goes to 0, which needs no forward pass of its own.
+
+    Such a probe only moves the scores by a small random amount, and the way back to the embeddings is the clean pass's.
+    So that amount is drawn directly.
+    """
+    answers = clean.detach().softmax(-1)
+    slope = _rescaled(answers * batch["score_noise"], answers)
+    return unit_per_sequence(torch.autograd.grad(clean, origin, slope, retain_graph=True)[0], batch)
+
+
+def _rescaled(change: Tensor, answers: Tensor) -> Tensor:
+    """The KL's gradient at the scores is the change in the answers' probabilities. It is tiny for a confident model and
+    only its direction matters, so each question's gets the same length."""
+    # Changes add up to 0. Rounding loses the largest probability's, so it is found from the others.
+    change = change - change.sum(-1, keepdim=True) * answers
+    return _GRADIENT_SCALE * functional.normalize(change, dim=-1, eps=1e-30)
 
 
 class VirtualAdversary:
@@ -31,28 +50,31 @@ class VirtualAdversary:
         self.options, self.seed = options, seed
         self._noise: Tensor | None = None
 
-    def loss(self, rescore: Rescore, clean: Tensor, batch: Batch, size: int) -> Tensor:
+    def origin(self, batch: Batch, size: int) -> Tensor | None:
+        """A perturbation of zero for the clean pass, if the direction is to be read off that pass."""
+        if not self.options.vat_skips_probe:
+            return None
+        tokens = batch["input_ids"]
+        return torch.zeros(*tokens.shape, size, device=tokens.device, requires_grad=True)
+
+    def loss(self, rescore: Rescore, clean: Tensor, origin: Tensor | None, batch: Batch, size: int) -> Tensor:
         """Each question's KL under the perturbation. `size` is the embeddings'."""
-        perturbed = rescore(self.options.vat_eps * self.direction(rescore, clean.detach(), batch, size))
+        perturbed = rescore(self.options.vat_eps * self.direction(rescore, clean, origin, batch, size))
         divergence = kl_divergence(clean.detach(), perturbed)
         if self.options.vat_symmetric:
             divergence = divergence + kl_divergence(perturbed.detach(), clean)
         return divergence
 
-    def direction(self, rescore: Rescore, clean: Tensor, batch: Batch, size: int) -> Tensor:
+    def direction(self, rescore: Rescore, clean: Tensor, origin: Tensor | None, batch: Batch, size: int) -> Tensor:
         """Power iteration towards the direction in which the KL grows fastest."""
-        direction = self.random_direction(batch, size)
+        if origin is not None:
+            return limit_direction(clean, origin, batch)
+        direction, answers = self.random_direction(batch, size), clean.detach().softmax(-1)
         for _ in range(self.options.vat_steps):
-            probe = (self.options.vat_xi * direction).requires_grad_()
+            probe = ((self.options.vat_xi or 0.0) * direction).requires_grad_()
             scores = rescore(probe)
-            # The KL's gradient at the scores is q - p. It is tiny for a confident model and only its direction
-            # matters, so each question's is scaled to the same length.
-            slope = scores.detach().softmax(-1) - clean.softmax(-1)
-            # Rounding loses the largest probability's change; it is minus the sum of the others'.
-            slope = slope - slope.sum(-1, keepdim=True) * clean.softmax(-1)
-            slope = _GRADIENT_SCALE * functional.normalize(slope, dim=-1, eps=1e-30)
-            (gradient,) = torch.autograd.grad(scores, probe, slope)
-            refined = unit_per_sequence(gradient, batch)
+            slope = _rescaled(scores.detach().softmax(-1) - answers, answers)
+            refined = unit_per_sequence(torch.autograd.grad(scores, probe, slope)[0], batch)
             direction = torch.where(refined.any(-1, keepdim=True), refined, direction)
         return direction
 

@@ -1,5 +1,5 @@
-# The pair and joint layouts on the first 28% of CommonsenseQA, with a model that two CPU cores can train.
-seeds: 3
+# The three poolings and the joint layout on the first 28% of CommonsenseQA, with a model that two CPU cores can train.
+seeds: 5
 common:
   model_name_or_path: sentence-transformers/all-MiniLM-L6-v2
   train_file: data/commonsenseqa/train_rand_split.jsonl
@@ -8,5 +8,7 @@ common:
   num_train_epochs: 2
   freeze_embeddings: true
 settings:
-  pair: {pooling: choice_mean}
+  native:
+  last4: {pooling: last4}
+  choice_mean: {pooling: choice_mean}
   joint: {layout: joint}
