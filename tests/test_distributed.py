@@ -14,19 +14,22 @@ from hf_mcqa.options import as_words
 from equalities import DESCENT, assert_same
 from tiny import mixed_questions, write_questions
 
-SCRIPT = Path(__file__).parents[1] / "run_multiple_choice.py"
+ROOT = Path(__file__).parents[1]
+DDP = ["--config_file", ROOT / "examples/accelerate/ddp.yaml"]
+FSDP = ["--config_file", ROOT / "examples/accelerate/fsdp2.yaml", ROOT / "tests/fsdp_on_cpu.py", "train"]
 
 
 def launch(*words):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = str(probe.getsockname()[1])
-    launcher = ["-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes", "2", "--main_process_port", port]
+    launcher = ["-m", "accelerate.commands.launch", "--main_process_port", port]
     done = subprocess.run([sys.executable, *launcher, *map(str, words)], capture_output=True, text=True, timeout=240)
-    assert done.returncode == 0, done.stderr[-3_000:]
-    return done.stdout
+    assert done.returncode == 0, done.stderr[-6_000:]
+    return done
 
 
-def test_two_processes_give_the_update_and_the_answers_of_one(command, tiny, tmp_path):
+@pytest.mark.parametrize("program", [[*DDP, ROOT / "run_multiple_choice.py"], FSDP], ids=["DDP", "FSDP2"])
+def test_two_processes_give_the_update_and_the_answers_of_one(command, tiny, tmp_path, program):
     file = write_questions(tmp_path / "q.jsonl", mixed_questions(11))  # neither a batch nor the processes divide it
     files = dict.fromkeys(("train_file", "validation_file", "unlabeled_file"), file)
     flags = {
@@ -41,10 +44,11 @@ def test_two_processes_give_the_update_and_the_answers_of_one(command, tiny, tmp
         DESCENT | files | flags | {"model_name_or_path": tiny(), "per_device_eval_batch_size": 2, "learning_rate": 0.01}
     )
     assert command("train", *words, "--per_device_train_batch_size", 8, "--output_dir", "one").status == 0
-    out = launch(
-        SCRIPT, *words, "--per_device_train_batch_size", 2, "--gradient_accumulation_steps", 2, "--output_dir", "two"
+    done = launch(
+        *program, *words, "--per_device_train_batch_size", 2, "--gradient_accumulation_steps", 2, "--output_dir", "two"
     )
-    assert out.count("Saved to") == 1
+    assert done.stdout.count("Saved to") == 1
+    assert ("Sharding" in done.stderr) == (program is FSDP)
     one, two = (
         {n: w for f in Path(run).glob("*.safetensors") for n, w in load_file(f).items()} for run in ("one", "two")
     )
@@ -59,6 +63,6 @@ def test_a_study_spreads_whole_runs_over_the_processes(tiny, questions_file, tmp
     common = {"model_name_or_path": tiny(), "train_file": questions_file, "max_steps": 2}
     study = {"output_dir": str(tmp_path), "seeds": 2, "common": common, "grid": {"vat_eps": [0, 1]}}
     (tmp_path / "study.json").write_text(json.dumps(study))
-    assert launch("-m", "hf_mcqa", "study", tmp_path / "study.json").count("vat_eps=1 scores") == 1
+    assert launch(*DDP, "-m", "hf_mcqa", "study", tmp_path / "study.json").stdout.count("vat_eps=1 scores") == 1
     runs = [json.loads(file.read_text()) for file in tmp_path.glob("*/*/run.json")]
     assert [(run["status"], run["identity"]["number of processes"]) for run in runs] == [("finished", 1)] * 4

@@ -70,11 +70,12 @@ def test_launcher_configurations(file):
 
 @examples("notebooks/*.ipynb")
 def test_notebooks(command, tiny, questions_file, facts, tmp_path, capsys, file):
-    rows = "".join(f'"{q.stem}",{["positive", "negative"][q.label % 2]}\n' for q in SAMPLE[:8])
-    for name in ("labelled.csv", "unlabelled.csv"):
-        (tmp_path / name).write_text(f"text,label\n{rows}")
+    (tmp_path / "reviews").mkdir()
+    for split, part in (("train", SAMPLE[:8]), ("test", SAMPLE[8:16])):
+        rows = "".join(f'"{q.stem}",{number % 2}\n' for number, q in enumerate(part))
+        (tmp_path / f"reviews/{split}.csv").write_text(f"text,label\n{rows}")
     small = {"model": tiny(), "data": {"train_file": questions_file}, "training": {"max_steps": 1}, "corpus": facts}
-    small |= {"seeds": [1, 2], "sizes": {"member_steps": 1}}
+    small |= {"seeds": [1, 2], "sizes": {"member_steps": 1}, "dataset": str(tmp_path / "reviews")}
     names = {}
     for cell in json.loads(file.read_text("utf-8"))["cells"]:
         if cell["cell_type"] == "code":

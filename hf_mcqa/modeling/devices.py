@@ -19,5 +19,13 @@ def has_native_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     if device.type == "cpu":
-        return any(torch.cpu.get_capabilities().get(feature) for feature in ("avx512_bf16", "amx_bf16"))
+        return torch.cpu._is_avx512_bf16_supported()  # every CPU with AMX has it too
     return device.type == "xla"
+
+
+def run_pending(device: torch.device) -> None:
+    """XLA gathers operations into one graph and compiles each new graph, so occasional ones must not join a step's."""
+    if device.type == "xla":
+        import torch_xla
+
+        torch_xla.sync()

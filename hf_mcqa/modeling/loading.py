@@ -83,6 +83,7 @@ class Checkpoint:
             network, report = _auto_class(task).from_pretrained(
                 self.name,
                 dtype=torch.float32,
+                use_kernels=False,  # they would be fetched from the Hub at the first step, and XLA crashes on them
                 output_loading_info=True,
                 ignore_mismatched_sizes=True,
                 **self._hub,

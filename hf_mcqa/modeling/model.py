@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 from transformers import PreTrainedModel
+from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.modeling_outputs import MultipleChoiceModelOutput
 
 from hf_mcqa.encoding.settings import ScoringOptions
@@ -35,7 +36,11 @@ class ChoiceModel(PreTrainedModel):
         implementation = network.config._attn_implementation
         super().__init__(type(network.config)())  # the base class would reset the network's attention
         self.config, self.network, self.settings = network.config, network, settings
-        self._no_split_modules = getattr(network, "_no_split_modules", None)
+        # FSDP shards each of these by itself, and the rest as one.
+        self._no_split_modules = {
+            type(m).__name__ for m in network.modules() if isinstance(m, GradientCheckpointingLayer)
+        }
+        self.is_sharded = False
         self.name_or_path = network.name_or_path
         #: Modules whose weights the checkpoint lacked.
         self.untrained: set[str] = set()
@@ -99,8 +104,13 @@ class ChoiceModel(PreTrainedModel):
         self.mlm_head = nn.ModuleDict({name: child for name, child in masked_lm.named_children() if name != prefix})
         self.views["masked_lm"] = masked_lm
 
-    def get_input_embeddings(self) -> nn.Module:
-        return self.network.get_input_embeddings()
+    def tie_weights(self, *_: Any, **__: Any) -> None:
+        """Trainer calls this after a move to XLA, which unties them."""
+        self.views.get("masked_lm", self.network).tie_weights()
+
+    def get_input_embeddings(self) -> nn.Module | None:
+        """Hidden from FSDP, which would shard them apart from the masked-LM head that shares their weights."""
+        return None if self.is_sharded else self.network.get_input_embeddings()
 
     def activation_checkpointing_enable(self, *args: Any, **kwargs: Any) -> None:
         if not self.network.supports_gradient_checkpointing:
@@ -118,7 +128,8 @@ class ChoiceModel(PreTrainedModel):
         if is_main_process:
             record = {name: value for name, value in asdict(self.settings).items() if value is not None} | self.notes
             record |= {"untrained": sorted(self.untrained)} if self.untrained else {}
-            saving.save(self, Path(save_directory), record, state_dict or self.state_dict(), keep_mlm_head)
+            weights = state_dict or self.state_dict(keep_vars=True)
+            saving.save(self, Path(save_directory), record, weights, keep_mlm_head)
 
 
 def _has_dropout(network: nn.Module) -> bool:

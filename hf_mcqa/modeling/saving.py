@@ -42,11 +42,13 @@ MODEL_FILES = [
 
 
 def save(model: Any, folder: Path, record: dict[str, Any], weights: dict[str, Tensor], keep_mlm_head: bool) -> None:
+    weights = _on_cpu(weights)
     write_record(model.config, {} if record.get("pretrained_only") else record)
     if adapted := model.views.get("peft"):
+        adapted = copy.deepcopy(adapted).cpu()
         adapted.save_pretrained(folder / ADAPTER_FOLDER, save_embedding_layers=False)
         (folder / ADAPTER_FOLDER / "README.md").unlink(missing_ok=True)  # an empty form
-        copy.deepcopy(adapted).merge_and_unload().save_pretrained(folder)
+        adapted.merge_and_unload().save_pretrained(folder)
     else:
         prefix = "network."
         network_weights = {name.removeprefix(prefix): w for name, w in weights.items() if name.startswith(prefix)}
@@ -55,6 +57,12 @@ def save(model: Any, folder: Path, record: dict[str, Any], weights: dict[str, Te
     # named_parameters leaves out the decoder's matrix where it is the embeddings'.
     if names := [name for name, _ in model.named_parameters() if name.startswith(own)]:
         save_file({name: weights[name].contiguous() for name in names}, folder / HEADS_FILE)
+
+
+def _on_cpu(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """safetensors cannot read an XLA tensor. Weights that are tied stay one tensor."""
+    copies = {id(weight): weight.detach().cpu() for weight in weights.values()}
+    return {name: copies[id(weight)] for name, weight in weights.items()}
 
 
 def restore(model: Any, folder: Path) -> None:

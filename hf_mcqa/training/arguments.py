@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from transformers import TrainingArguments
+from transformers.training_args import OptimizerNames
 from transformers.utils import is_torch_xla_available
 
 from hf_mcqa.errors import SettingsError
@@ -53,6 +54,8 @@ class MultipleChoiceArguments(TrainOptions, TrainingArguments):
             TrainingArguments.__post_init__(self)
         except ValueError as error:
             raise SettingsError(str(error)) from None
+        if self.device.type == "xla" and self.optim == OptimizerNames.ADAMW_TORCH_FUSED:  # Trainer's default
+            self.optim: OptimizerNames = OptimizerNames.ADAMW_TORCH
         if (self.activation_checkpointing_kwargs or {}).get("use_reentrant"):
             raise SettingsError("Reentrant checkpointing cannot give VAT its direction. Drop use_reentrant.")
         if self.use_peft and (self.fsdp or os.environ.get("ACCELERATE_USE_FSDP") == "true"):

@@ -19,6 +19,13 @@ logger = logging.getLogger(__name__)
 class CheckpointingTrainer(Trainer):
     _upload: Future | None = None
 
+    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
+        """Trainer's goes around `_save` on XLA, and writes nothing if FSDP's checkpoints are sharded."""
+        is_sharded = self.is_fsdp_enabled or self.is_deepspeed_enabled
+        self._save(output_dir, self.accelerator.get_state_dict(self.model_wrapped) if is_sharded else None)
+        if self.args.push_to_hub and not _internal_call:
+            self.push_to_hub("Model save")
+
     def _save(self, output_dir: str | None = None, state_dict: dict | None = None) -> None:
         """Unlike Trainer, writes no training_args.bin: that pickle would hold the Hub token in clear."""
         if not self.args.should_save:

@@ -11,6 +11,7 @@ from transformers import TrainerCallback
 
 from hf_mcqa.encoding.batches import Batch
 from hf_mcqa.errors import TrainingError
+from hf_mcqa.modeling.devices import run_pending
 
 # Reading the sums makes a GPU wait, so it is done seldom.
 _CHECK_EVERY = 10
@@ -45,8 +46,10 @@ class HealthCheck(TrainerCallback):
         step = state.global_step
         if step % _CHECK_EVERY and not (control.should_save or control.should_training_stop or control.should_evaluate):
             return
+        run_pending(args.device)
         loss, *sums = self._add_across_processes(self._sums).tolist()
         self._sums.zero_()
+        run_pending(args.device)
         if not math.isfinite(loss):
             cause = "fp16 overflowed (try --bf16), or " if args.fp16 else ""
             raise TrainingError(

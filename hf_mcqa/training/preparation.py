@@ -40,7 +40,7 @@ def prepare_model(
     if options.mlm_alpha and "masked_lm" not in model.views:
         model.add_mlm_head(Checkpoint(model_options).required_masked_lm("use --mlm_alpha"))
     if options.freeze_embeddings:
-        model.get_input_embeddings().requires_grad_(False)
+        model.network.get_input_embeddings().requires_grad_(False)
     if options.use_peft and "peft" not in model.views:
         add_lora(model, options.lora_r, options.lora_alpha, options.lora_dropout)
     tokenizer = tokenizer or Checkpoint(model_options).tokenizer()

@@ -17,6 +17,7 @@ from hf_mcqa.encoding.collators import NO_TARGET, Collator, collator_for
 from hf_mcqa.errors import SettingsError, TrainingError
 from hf_mcqa.knowledge.evidence import check_layout, open_index, with_evidence
 from hf_mcqa.modeling.allocator import reusing_freed_memory
+from hf_mcqa.modeling.devices import run_pending
 from hf_mcqa.training.arguments import MultipleChoiceArguments, default_learning_rate
 from hf_mcqa.training.checkpointing import CheckpointingTrainer
 from hf_mcqa.training.dropout import DropoutSeeds
@@ -81,6 +82,7 @@ class MultipleChoiceTrainer(CheckpointingTrainer):
         super().__init__(model, args, collator, training, validation, tokenizer, **kwargs)
 
         self.label_names = ["labels"]
+        model.is_sharded = self.is_fsdp_enabled
         self.adversary = VirtualAdversary(args, args.seed)
         self.dropout = DropoutSeeds(args.device, args.seed, args.process_index)
         self._runner = model.runner
@@ -148,7 +150,7 @@ class MultipleChoiceTrainer(CheckpointingTrainer):
         if self.args.world_size > 1 and not self.is_fsdp_enabled:
             freeze_unused(self.model, self._prepare_inputs(self._step_collator()([0])))
         try:
-            with self._signals.listening(), reusing_freed_memory(self.args.device):
+            with self._signals.listening(), reusing_freed_memory(self.args.device), self.adversary.keeping_graphs():
                 output = super().train(*args, **kwargs)
         except RuntimeError as error:
             if not isinstance(error, torch.OutOfMemoryError) and "allocate memory" not in str(error):
@@ -231,6 +233,7 @@ class MultipleChoiceTrainer(CheckpointingTrainer):
                 logs[name] = self._add_across_processes(total).item() / max(steps, 1)
                 total.zero_()
             self._terms_logged_at = self.state.global_step
+            run_pending(self.args.device)
         super().log(logs, start_time)
 
     def floating_point_ops(self, inputs: Batch) -> int:

@@ -1,9 +1,11 @@
 """Virtual adversarial training (Miyato et al. 2018): answers should not change under a small, worst-case nudge."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 from torch import Tensor
+from torch._functorch import config as compiler_config
 from torch.nn import functional
 
 from hf_mcqa.encoding.batches import Batch
@@ -49,6 +51,10 @@ class VirtualAdversary:
     def __init__(self, options: TrainOptions, seed: int) -> None:
         self.options, self.seed = options, seed
         self._noise: Tensor | None = None
+
+    def keeping_graphs(self) -> AbstractContextManager:
+        """Compiled code overwrites activations on the way back, and without a probe the clean pass goes back twice."""
+        return compiler_config.patch(donated_buffer=False) if self.options.vat_skips_probe else nullcontext()
 
     def origin(self, batch: Batch, size: int) -> Tensor | None:
         """A perturbation of zero for the clean pass, if the direction is to be read off that pass."""
