@@ -1,7 +1,5 @@
 """Each command and its Python function on a small and a ten times larger input: seconds, and the command's memory."""
 
-import subprocess
-import sys
 import tempfile
 import time
 from argparse import Namespace
@@ -11,24 +9,11 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
-from hf_mcqa import explain, inference, knowledge, load_questions, pet, training
+from benchmarks.harness import command
+from hf_mcqa import explain, inference, load_questions, pet, training
 from hf_mcqa.data.writing import markdown_table, write_json_lines, write_text
 
 _TEXT_SCALE = 1_000
-# A child's peak memory starts from its parent's, so a small process stands in between.
-_MEASURE = """
-import resource, subprocess, sys, time
-start = time.perf_counter()
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
-
-
-def command(*words: object) -> tuple[float, float]:
-    """Seconds and peak megabytes."""
-    line = [sys.executable, "-c", _MEASURE, sys.executable, "-m", "hf_mcqa", *map(str, words)]
-    seconds, kilobytes = subprocess.run(line, capture_output=True, check=True).stdout.split()
-    return float(seconds), int(kilobytes) / 1e3
 
 
 def cases(setup: Namespace, size: int, folder: Path) -> dict[str, tuple[int, list[Any], Callable[[], Any]]]:
@@ -45,8 +30,7 @@ def cases(setup: Namespace, size: int, folder: Path) -> dict[str, tuple[int, lis
         questions("more.jsonl", 10 * size),
         questions("many.jsonl", _TEXT_SCALE * size),
     )
-    corpus, task, index, out = (folder / name for name in ("corpus.txt", "task.yaml", "index", "out"))
-    write_text(corpus, "".join(f"{q.stem} {n}\n" for n, q in enumerate(islice(cycle(source), _TEXT_SCALE * size))))
+    task, out = folder / "task.yaml", folder / "out"
     write_text(task, 'label: topic\npatterns: ["{question} It was {mask}."]\nverbalizers: [{a: good, b: bad}]')
     model = ["--model_name_or_path", setup.model]
     labelling = {"model_name_or_path": setup.model, "unlabeled_file": str(few), "max_unlabeled_samples": size}
@@ -79,12 +63,6 @@ def cases(setup: Namespace, size: int, folder: Path) -> dict[str, tuple[int, lis
             lambda: explain.run_explain(setup.model, few),
         ),
         "PET's labelling": (size, [*pet_words, "--output_dir", out], label_pool),
-        "index": (
-            _TEXT_SCALE * size,
-            ["index", corpus, "--output_dir", index],
-            lambda: knowledge.run_index(corpus, f"{index}2"),
-        ),
-        "retrieve": (size, ["retrieve", few, "--index", index], lambda: list(knowledge.run_retrieve(few, index))),
     }
 
 

@@ -3,6 +3,7 @@
 import random
 import resource
 import statistics
+import subprocess
 import sys
 import time
 from argparse import Namespace
@@ -18,6 +19,15 @@ from hf_mcqa.data.writing import markdown_table
 
 #: Sets a contender up, and returns its questions per second.
 Contender = Callable[[Namespace], float]
+_RSS_PER_MB = 1e6 if sys.platform == "darwin" else 1e3
+
+# A child's peak memory starts from its parent's, so a small process stands in between.
+_MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def sample(setup: Namespace) -> list[Question]:
@@ -45,6 +55,17 @@ def rate(count: int, work: Callable[[], Any]) -> float:
     return count / (time.perf_counter() - start)
 
 
+def process(*words: object) -> tuple[float, float]:
+    """Seconds and peak megabytes of `python *words`."""
+    line = [sys.executable, "-c", _MEASURE, sys.executable, *map(str, words)]
+    seconds, peak = subprocess.run(line, capture_output=True, check=True).stdout.split()
+    return float(seconds), int(peak) / _RSS_PER_MB
+
+
+def command(*words: object) -> tuple[float, float]:
+    return process("-m", "hf_mcqa", *words)
+
+
 def best_rate(items: list, work: Callable[[list, int], Any], batch_sizes: tuple[int, ...]) -> float:
     """The rate at the fastest of `batch_sizes`, after a warm-up."""
     work(items[:16], batch_sizes[0])
@@ -59,8 +80,8 @@ def race(contenders: dict[str, Contender], ratios: list[tuple[str, str]], setup:
     }
     for _ in range(setup.rounds):
         for name, found in results.items():
-            with ProcessPoolExecutor(1, get_context("spawn")) as process:
-                found.append(process.submit(_measure, contenders[name], setup).result())
+            with ProcessPoolExecutor(1, get_context("spawn")) as worker:
+                found.append(worker.submit(_measure, contenders[name], setup).result())
             print(f"{name}: {found[-1][0]:.2f} questions/s, {found[-1][1]:,.0f} MB", file=sys.stderr, flush=True)
     rates = {name: statistics.median(speed for speed, _ in found) for name, found in results.items()}
     rows = [[name, f"{rates[name]:.2f}", f"{max(peak for _, peak in found):,.0f}"] for name, found in results.items()]
@@ -80,4 +101,4 @@ def _measure(contender: Contender, setup: Namespace) -> tuple[float, float]:
         speed = contender(setup)
     if torch.cuda.is_available():
         return speed, torch.cuda.max_memory_allocated() / 1e6
-    return speed, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    return speed, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / _RSS_PER_MB

@@ -70,8 +70,11 @@ def main(setup: Namespace) -> None:
         "joint": partial(ours, layout="joint"),
         "textbook-vat": partial(stock, kind=TextbookVat),
         "pair-vat": partial(ours, vat_eps=1.0),
+        "pair-vat-probe": partial(ours, vat_eps=1.0, vat_xi=1.0),
+        "pair-lora": partial(ours, use_peft=True),
     }
-    ratios = [("pair", "stock"), ("pair", "stock-grouped"), ("joint", "stock-grouped"), ("pair-vat", "textbook-vat")]
+    ratios = [("pair", "stock"), ("pair", "stock-grouped"), ("joint", "stock-grouped"), ("pair-lora", "pair")]
+    ratios += [("pair-vat", "textbook-vat"), ("pair-vat-probe", "textbook-vat")]
     if torch.cuda.is_available():
         contenders |= {
             "stock-compiled": partial(stock, torch_compile=True, torch_compile_mode="reduce-overhead"),

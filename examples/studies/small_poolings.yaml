@@ -1,4 +1,4 @@
-# The three poolings and the joint layout on the first 28% of CommonsenseQA, with a model that two CPU cores can train.
+# Poolings, layouts and LoRA on the first 28% of CommonsenseQA, with a model that two CPU cores can train.
 seeds: 5
 common:
   model_name_or_path: sentence-transformers/all-MiniLM-L6-v2
@@ -12,3 +12,4 @@ settings:
   last4: {pooling: last4}
   choice_mean: {pooling: choice_mean}
   joint: {layout: joint}
+  joint with LoRA: {layout: joint, use_peft: true}
