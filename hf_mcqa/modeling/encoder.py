@@ -16,15 +16,11 @@ class Perturbation:
     """A hook that adds `delta`, [rows, width, size], to the embedding layer's output."""
 
     def __init__(self, encoder: nn.Module) -> None:
-        self.module, self.width_first = embedding_module(encoder)
+        module, self.width_first = embedding_module(encoder)
         self.delta: Tensor | None = None
-        self.module.register_forward_hook(self)
-
-    @property
-    def size(self) -> int:
-        """The embeddings' size. Configurations name it in many ways, so it is read off the module's last layer."""
-        *_, last = (m for m in self.module.modules() if isinstance(m, nn.Embedding | nn.LayerNorm))
-        return last.embedding_dim if isinstance(last, nn.Embedding) else last.normalized_shape[-1]
+        #: The embeddings' size. Configurations name it in many ways, so it is read off a norm's weight, or the table.
+        self.size = min(module.parameters(), key=Tensor.dim).shape[-1]
+        module.register_forward_hook(self)
 
     def __call__(self, module: nn.Module, inputs: Any, output: Any) -> Any:
         if self.delta is None:
