@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 from safetensors.torch import load_file
 
+from hf_mcqa import Predictor
 from hf_mcqa.options import as_words
 
 from equalities import DESCENT, assert_same
-from tiny import mixed_questions, write_questions
+from tiny import cloze_questions, mixed_questions, write_questions
 
 ROOT = Path(__file__).parents[1]
 DDP = ["--config_file", ROOT / "examples/accelerate/ddp.yaml"]
@@ -57,6 +58,17 @@ def test_two_processes_give_the_update_and_the_answers_of_one(command, tiny, tmp
     for ours, theirs in zip(one, two, strict=True):
         assert ours["id"] == theirs["id"]
         assert ours["probabilities"] == pytest.approx(theirs["probabilities"], abs=1e-4)
+
+
+def test_a_sharded_cloze_run_resumes_to_the_same_weights(tiny, tmp_path):
+    file = write_questions(tmp_path / "q.jsonl", cloze_questions())
+    flags = {"model_name_or_path": tiny("roberta", 0.1), "train_file": file, "vat_eps": 1, "use_cpu": True}
+    words = as_words(flags | {"max_steps": 4, "save_steps": 2, "save_total_limit": 2, "learning_rate": 0.01})
+    whole, resumed = tmp_path / "whole", tmp_path / "resumed"
+    launch(*FSDP, *words, "--output_dir", whole)
+    launch(*FSDP, *words, "--output_dir", resumed, "--resume_from_checkpoint", whole / "checkpoint-2")
+    assert_same(load_file(whole / "model.safetensors"), load_file(resumed / "model.safetensors"), 1e-7)
+    assert Predictor.from_pretrained(resumed).model.settings.layout == "cloze"
 
 
 def test_a_study_spreads_whole_runs_over_the_processes(tiny, questions_file, tmp_path):

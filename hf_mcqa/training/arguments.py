@@ -56,6 +56,8 @@ class MultipleChoiceArguments(TrainOptions, TrainingArguments):
             raise SettingsError(str(error)) from None
         if self.device.type == "xla" and self.optim == OptimizerNames.ADAMW_TORCH_FUSED:  # Trainer's default
             self.optim: OptimizerNames = OptimizerNames.ADAMW_TORCH
+        if self.cuda_graphs:  # a blocking copy of the next batch would wait for the replay
+            self.accelerator_config.non_blocking = True
         if (self.activation_checkpointing_kwargs or {}).get("use_reentrant"):
             raise SettingsError("Reentrant checkpointing cannot give VAT its direction. Drop use_reentrant.")
         if self.use_peft and (self.fsdp or os.environ.get("ACCELERATE_USE_FSDP") == "true"):

@@ -1,7 +1,7 @@
 """The forward and backward passes of a step as CUDA graphs, one for each shape of batch.
 
 On a GPU an eager step waits for Python to launch its kernels; a replay launches them all at once. Clipping and the
-fused optimizer stay eager.
+fused optimizer stay eager: they are few launches, which Python makes while the replay runs.
 """
 
 from collections import Counter
