@@ -1,4 +1,5 @@
 import math
+from contextlib import nullcontext
 from dataclasses import replace
 
 import datasets
@@ -133,6 +134,15 @@ def test_activation_checkpointing_changes_no_update(trainer_for, family, bf16):
         *(trained_weights(trainer_for(family, activation_checkpointing=on, **flags)) for on in (False, True)),
         2e-3 if bf16 else 1e-5,
     )
+
+
+@pytest.mark.parametrize("mlm_alpha", [0.0, 0.5])
+def test_the_lasting_embedding_gradient_changes_no_update(trainer_for, monkeypatch, mlm_alpha):
+    flags = DESCENT | {"max_steps": 3, "per_device_train_batch_size": 2, "gradient_accumulation_steps": 2}
+    flags |= {"vat_eps": 1.0, "mlm_alpha": mlm_alpha, "max_grad_norm": 1.0}
+    lasting = trained_weights(trainer_for(**flags))
+    monkeypatch.setattr("hf_mcqa.training.trainer.reusing_embedding_gradient", lambda *_: nullcontext())
+    assert_same(lasting, trained_weights(trainer_for(**flags)), 1e-5)
 
 
 def test_compiling_changes_no_update(trainer_for):

@@ -64,7 +64,8 @@ def attention(
     scores = (query * (options.get("scaling") or query.shape[-1] ** -0.5)) @ key.transpose(2, 3)
     if attention_mask is not None:
         scores += attention_mask
-    weights = functional.softmax(scores, dim=-1)
+    # In bf16, softmax is several times slower on rows that do not fill whole vectors.
+    weights = functional.softmax(scores, dim=-1, dtype=torch.float32).to(value.dtype)
     p = options.get("dropout", 0.0)
     mixed = ((weights * keep_mask(weights, p)) @ value).mul_(1 / (1 - p)) if p else weights @ value
     return mixed.transpose(1, 2).contiguous(), None

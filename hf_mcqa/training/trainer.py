@@ -21,6 +21,7 @@ from hf_mcqa.modeling.devices import run_pending
 from hf_mcqa.training.arguments import MultipleChoiceArguments, default_learning_rate
 from hf_mcqa.training.checkpointing import CheckpointingTrainer
 from hf_mcqa.training.dropout import DropoutSeeds
+from hf_mcqa.training.embedding_gradient import reusing_embedding_gradient
 from hf_mcqa.training.graphs import StepGraphs, why_not_capturable
 from hf_mcqa.training.health import HealthCheck
 from hf_mcqa.training.interruption import SaveOnSignal
@@ -150,7 +151,12 @@ class MultipleChoiceTrainer(CheckpointingTrainer):
         if self.args.world_size > 1 and not self.is_fsdp_enabled:
             freeze_unused(self.model, self._prepare_inputs(self._step_collator()([0])))
         try:
-            with self._signals.listening(), reusing_freed_memory(self.args.device), self.adversary.keeping_graphs():
+            with (
+                self._signals.listening(),
+                self.adversary.keeping_graphs(),
+                reusing_freed_memory(self.args.device),
+                reusing_embedding_gradient(self.model.network.get_input_embeddings(), self.args),
+            ):
                 output = super().train(*args, **kwargs)
         except RuntimeError as error:
             if not isinstance(error, torch.OutOfMemoryError) and "allocate memory" not in str(error):
