@@ -19,7 +19,7 @@ test: .venv/.installed
 test-oldest: .venv-oldest/.installed
 	USE_TORCH_XLA=0 .venv-oldest/bin/pytest
 
-# Without optimisation, XLA compiles a step for the CPU in seconds rather than a minute.
+# Compiling takes most of the time, so XLA does not optimise here.
 test-xla: .venv-oldest/.installed
 	PJRT_DEVICE=CPU XLA_FLAGS=--xla_backend_optimization_level=0 .venv-oldest/bin/pytest -s tests/xla
 

@@ -54,7 +54,7 @@ class TrainOptions(EvidenceOptions, ReadOptions, ModelOptions):
             self.vat_xi = float(self.vat_steps > 1)
         if self.vat_xi < _SHORTEST_PROBE and (self.vat_xi or self.vat_steps > 1):
             raise SettingsError(
-                f"A probe shorter than {_SHORTEST_PROBE} drowns in rounding. --vat_xi 0 gives the exact limit, with "
+                f"A probe shorter than {_SHORTEST_PROBE} drowns in rounding. --vat_xi 0 gives the limit, with "
                 "--vat_steps 1."
             )
         if self.dataset_name and self.train_file:
