@@ -75,9 +75,9 @@ def main(setup: Namespace) -> None:
             if not setup.only or name.split()[0] in setup.only
         ]
         print(f"--help: {command('--help')[0]:.2f} s\n")
-        commands = [command(*words) for _, _, words, _ in chosen]
         rows = [["feature", "items", "command, s", "command, MB", "Python, s"]]
-        for (name, items, _, function), (seconds, peak) in zip(chosen, commands, strict=True):
+        for name, items, words, function in chosen:
+            seconds, peak = command(*words)
             start = time.perf_counter()
             function()
             rows.append([name, f"{items:,}", f"{seconds:.2f}", f"{peak:,.0f}", f"{time.perf_counter() - start:.2f}"])

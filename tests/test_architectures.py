@@ -8,7 +8,6 @@ import transformers
 
 from hf_mcqa import ModelError, Predictor
 from hf_mcqa.training.losses import kl_divergence
-from hf_mcqa.training.vat import unit_per_sequence
 
 from equalities import DESCENT, assert_same, first_batch, loss_and_gradients, trained_weights, vat_direction
 from tiny import PACKED, PADDED, SAMPLE, class_questions, cloze_questions, mixed_questions
@@ -78,7 +77,8 @@ def test_the_adversarial_direction_raises_kl_far_more_than_a_random_one(trainer_
         return model(**batch, perturbation=delta).logits
 
     found = vat_direction(trainer, batch)
-    by_chance = unit_per_sequence(torch.randn_like(found), batch)
+    keyed = first_batch(trainer_for(family, vat_eps=0.1, vat_xi=0.1))  # only a probe's batch has noise keys
+    by_chance = trainer.adversary.random_direction(keyed, found.shape[-1])
     assert kl_divergence(clean, rescore(0.1 * found)).sum() > 20 * kl_divergence(clean, rescore(0.1 * by_chance)).sum()
     for direction in (found, by_chance):
         assert not direction[batch["segment_ids"] == 0].any()
