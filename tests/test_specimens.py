@@ -1,0 +1,89 @@
+"""What a release stored keeps opening, answering alike and resuming. specimens/make.py made each archive."""
+
+import json
+import os
+import tarfile
+from pathlib import Path
+
+import pytest
+import transformers
+from safetensors.torch import load_file
+
+from equalities import assert_same
+
+ARCHIVES = sorted(Path(__file__).with_name("specimens").glob("*.tar.xz"))
+
+
+@pytest.fixture(params=ARCHIVES, ids=lambda archive: archive.name)
+def expected(request, tmp_path):
+    """Unpacks a release's specimens into the test's folder."""
+    with tarfile.open(request.param) as archive:
+        archive.extractall(tmp_path, filter="data")
+    for name, time in json.loads((tmp_path / "times.json").read_text()).items():
+        os.utime(tmp_path / name, ns=(time, time))
+    return json.loads((tmp_path / "expected.json").read_text())
+
+
+@pytest.fixture
+def batches(monkeypatch):
+    """Has an entry for each batch that has been trained on."""
+    step, calls = transformers.Trainer.training_step, []
+
+    def counted(*arguments, **keywords):
+        calls.append(1)
+        return step(*arguments, **keywords)
+
+    monkeypatch.setattr(transformers.Trainer, "training_step", counted)
+    return calls
+
+
+def assert_holds(now, then):
+    """Everything in `then` is in `now`, which may have more keys."""
+    if isinstance(then, dict):
+        for key, value in then.items():
+            assert_holds(now[key], value)
+    elif isinstance(then, list):
+        for ours, theirs in zip(now, then, strict=True):
+            assert_holds(ours, theirs)
+    else:
+        assert now == pytest.approx(then, abs=1e-4)
+
+
+def weights(folder):
+    return {name: weight for file in Path(folder).glob("*.safetensors") for name, weight in load_file(file).items()}
+
+
+def test_models_indexes_and_saved_answers_give_what_they_gave(command, expected):
+    assert len(expected["outputs"]) == 13
+    for line, rows in expected["outputs"].items():
+        assert_holds(command(*line.split()).rows, rows)
+
+
+@pytest.mark.parametrize(("name", "left"), [("choice_mean", 3), ("cloze", 3), ("lora", 3), ("pet", 2)])
+def test_an_interrupted_run_resumes_to_the_weights_it_was_heading_for(command, expected, batches, name, left):
+    outcome = command(*expected["commands"][name].split(), "--output_dir", f"{name}-interrupted")
+    assert outcome.status == 0, outcome.err
+    assert len(batches) == left
+    assert_same(weights(f"{name}-interrupted"), weights(name), 1e-3)
+
+
+def test_a_finished_study_trains_nothing_again(command, expected, batches):
+    report = Path("runs/study/report.json")
+    before = json.loads(report.read_text())
+    assert command("study", "study.yaml").status == 0
+    assert not batches
+    assert_holds(json.loads(report.read_text()), before)
+
+
+def test_pets_members_serve_a_new_classifier(command, expected, batches):
+    outcome = command(*expected["commands"]["pet"].split(), "--output_dir", "pet", "--overwrite")
+    assert outcome.status == 0, outcome.err
+    assert len(batches) == 4
+
+
+def test_an_adapter_loads_in_peft(expected, tmp_path):
+    import peft
+
+    load = transformers.AutoModelForMultipleChoice.from_pretrained
+    merged = peft.PeftModel.from_pretrained(load(tmp_path / "base"), tmp_path / "lora/adapter").merge_and_unload()
+    assert_same(merged.state_dict(), load(tmp_path / "lora").state_dict())
