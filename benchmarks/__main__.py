@@ -3,7 +3,7 @@
 import argparse
 from importlib import import_module
 
-SUITES = ("training", "prediction", "cloze", "features", "retrieval")
+SUITES = ("training", "prediction", "cloze", "features", "retrieval", "memory")
 
 
 def main() -> None:

@@ -10,7 +10,8 @@ __all__, __getattr__ = lazy_exports(
         "data": ["Question", "ReadOptions", "load_questions"],
         "encoding.collators": ["DataCollatorForChoices", "DataCollatorForCloze"],
         "errors": ["DataError", "McqaError", "ModelError", "SettingsError", "TrainingError"],
-        "inference": ["Answer", "Predictor", "register_pipeline"],
+        "inference": ["Predictor", "register_pipeline"],
+        "runs.answers": ["Answer"],
         "training": ["MultipleChoiceArguments", "MultipleChoiceTrainer"],
     },
 )

@@ -1,8 +1,9 @@
 """Settings are dataclass fields, so one definition serves Python, the command line and settings files."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import field, fields
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import field, fields, replace
+from difflib import get_close_matches
 from typing import Any, TypeVar
 
 from hf_mcqa.errors import SettingsError
@@ -24,6 +25,19 @@ def pick(cls: type[T], source: Any) -> T:
     """Build the options class `cls` from those of its fields that a mapping or an object has."""
     values = source if isinstance(source, Mapping) else vars(source)
     return cls(**{f.name: values[f.name] for f in fields(cls) if f.name in values})  # type: ignore[arg-type]
+
+
+def with_flags(options: Any, flags: Mapping[str, Any]) -> Any:
+    """A copy of `options` with `flags` set."""
+    known = [spec.name for spec in fields(options)]
+    if unknown := [name for name in flags if name not in known]:
+        raise SettingsError(f"Unknown argument {unknown[0]}.{suggestion(unknown[0], known)}")
+    return replace(options, **flags)
+
+
+def suggestion(word: str, known: Collection[str]) -> str:
+    close = get_close_matches(word, known, n=1)
+    return f" Did you mean {close[0]}?" if close else ""
 
 
 def check_options(options: Any, cls: type) -> None:

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import pytest
 import torch
+import transformers
 
 from hf_mcqa import MultipleChoiceArguments, MultipleChoiceTrainer
 from hf_mcqa.cli import main
+from hf_mcqa.options import as_words
 
 from tiny import make_model, mixed_questions, write_questions
 
@@ -88,3 +90,27 @@ def real_data():
     if not REAL_DATA.is_dir():
         pytest.skip("the public data sets are not beside this checkout")
     return REAL_DATA
+
+
+@pytest.fixture
+def train(command, tiny, questions_file):
+    """Runs `hf-mcqa train` on a tiny model, for two steps unless told otherwise. Keywords are flags; None drops one."""
+
+    def run(*words, **flags):
+        usual = {"model_name_or_path": tiny(), "train_file": questions_file, "max_steps": 2, "output_dir": "run"}
+        return command("train", *as_words(usual | {"bf16": False} | flags), *words)
+
+    return run
+
+
+@pytest.fixture
+def batches(monkeypatch):
+    """Has an entry for each batch that has been trained on."""
+    step, calls = transformers.Trainer.training_step, []
+
+    def counted(*arguments, **keywords):
+        calls.append(1)
+        return step(*arguments, **keywords)
+
+    monkeypatch.setattr(transformers.Trainer, "training_step", counted)
+    return calls

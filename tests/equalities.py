@@ -1,6 +1,9 @@
 """What the equality tests share."""
 
+from pathlib import Path
+
 import torch
+from safetensors.torch import load_file
 
 #: Plain gradient descent shows a wrong gradient's size, which Adam would hide.
 DESCENT = {
@@ -47,3 +50,14 @@ def assert_same(ours, theirs, tolerance=2e-4):
         torch.testing.assert_close(
             one, theirs.get(name, one * 0), atol=tolerance, rtol=10 * tolerance, msg=lambda m, n=name: f"{n}: {m}"
         )
+
+
+def saved_weights(folder):
+    weights = {name: weight for file in Path(folder).glob("*.safetensors") for name, weight in load_file(file).items()}
+    assert weights
+    return weights
+
+
+def contents(folder):
+    """Every file below `folder`, with its bytes."""
+    return {str(file.relative_to(folder)): file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}

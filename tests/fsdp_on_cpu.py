@@ -1,5 +1,7 @@
 """The training script, for a launcher with FSDP on. accelerate shards only on GPUs, though PyTorch can on CPUs too."""
 
+from pathlib import Path
+
 from accelerate.state import AcceleratorState, DistributedType, PartialState
 
 from hf_mcqa.cli import main
@@ -20,3 +22,6 @@ def set_up_with_fsdp(state, *args, fsdp_plugin=None, **options):
 if __name__ == "__main__":
     AcceleratorState.__init__ = set_up_with_fsdp
     main()
+    # One that outlives the command can abort the process as Python shuts down.
+    threads = [file.read_text() for file in Path("/proc/self/task").glob("*/comm")]
+    assert not [name for name in threads if "gloo" in name], threads

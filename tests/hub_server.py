@@ -16,6 +16,7 @@ class Hub(ThreadingHTTPServer):
 
     def reset(self):
         self.created, self.commits, self.files, self.refuses_commits = [], [], {}, False
+        self.branches, self.is_read_only = {"main"}, False
 
     @property
     def revision(self):
@@ -40,6 +41,11 @@ class Handler(BaseHTTPRequestHandler):
         if self.path == "/api/repos/create":
             hub.created.append(json.loads(body))
             self.reply({"url": f"{hub.url}/me/{hub.created[-1]['name']}"})
+        elif "/branch/" in self.path:
+            hub.branches.add(self.path.rpartition("/")[2])
+            self.reply({})
+        elif "/preupload/" in self.path and self.path.rpartition("/")[2] not in hub.branches:
+            self.reply({}, 404, X_Error_Code="RevisionNotFound")
         elif "/preupload/" in self.path:
             files = json.loads(body)["files"]
             self.reply({"files": [{"path": f["path"], "uploadMode": "regular", "shouldIgnore": False} for f in files]})
@@ -56,7 +62,9 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         path = unquote(urlsplit(self.path).path)
         name = re.sub(r"^/me/[^/]+/resolve/[^/]+/", "", path)
-        if name in self.server.files:
+        if path.endswith("/auth-check/write"):
+            self.reply({}, 403 if self.server.is_read_only else 200)
+        elif name in self.server.files:
             self.reply(self.server.files[name], ETag=hashlib.sha1(self.server.files[name]).hexdigest())
         elif re.search(r"/tree/[^/]+$", path):
             self.reply([{"type": "file", "path": n, "size": len(b), "oid": "0"} for n, b in self.server.files.items()])

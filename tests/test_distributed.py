@@ -1,9 +1,12 @@
 """Two real processes, over gloo."""
 
 import json
+import os
+import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -12,7 +15,7 @@ from safetensors.torch import load_file
 from hf_mcqa import Predictor
 from hf_mcqa.options import as_words
 
-from equalities import DESCENT, assert_same
+from equalities import DESCENT, assert_same, saved_weights
 from tiny import cloze_questions, mixed_questions, write_questions
 
 ROOT = Path(__file__).parents[1]
@@ -20,11 +23,14 @@ DDP = ["--config_file", ROOT / "examples/accelerate/ddp.yaml"]
 FSDP = ["--config_file", ROOT / "examples/accelerate/fsdp2.yaml", ROOT / "tests/fsdp_on_cpu.py", "train"]
 
 
-def launch(*words):
+def launcher(*words):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = str(probe.getsockname()[1])
-    launcher = ["-m", "accelerate.commands.launch", "--main_process_port", port]
-    done = subprocess.run([sys.executable, *launcher, *map(str, words)], capture_output=True, text=True, timeout=240)
+    return [sys.executable, "-m", "accelerate.commands.launch", "--main_process_port", port, *map(str, words)]
+
+
+def launch(*words):
+    done = subprocess.run(launcher(*words), capture_output=True, text=True, timeout=240)
     assert done.returncode == 0, done.stderr[-6_000:]
     return done
 
@@ -50,10 +56,7 @@ def test_two_processes_give_the_update_and_the_answers_of_one(command, tiny, tmp
     )
     assert done.stdout.count("Saved to") == 1
     assert ("Sharding" in done.stderr) == (program is FSDP)
-    one, two = (
-        {n: w for f in Path(run).glob("*.safetensors") for n, w in load_file(f).items()} for run in ("one", "two")
-    )
-    assert_same(one, two, 1e-5)
+    assert_same(saved_weights("one"), saved_weights("two"), 1e-5)
     one, two = (map(json.loads, Path(run, "eval_predictions.jsonl").read_text().splitlines()) for run in ("one", "two"))
     for ours, theirs in zip(one, two, strict=True):
         assert ours["id"] == theirs["id"]
@@ -78,3 +81,16 @@ def test_a_study_spreads_whole_runs_over_the_processes(tiny, questions_file, tmp
     assert launch(*DDP, "-m", "hf_mcqa", "study", tmp_path / "study.json").stdout.count("vat_eps=1 scores") == 1
     runs = [json.loads(file.read_text()) for file in tmp_path.glob("*/*/run.json")]
     assert [(run["status"], run["identity"]["number of processes"]) for run in runs] == [("finished", 1)] * 4
+
+
+def test_two_processes_with_slow_steps_and_workers_save_when_signalled(command, tiny, questions_file):
+    flags = {"model_name_or_path": tiny(), "train_file": questions_file, "max_steps": 30, "output_dir": "run"}
+    words = as_words(flags | {"use_cpu": True, "dataloader_num_workers": 1, "per_device_train_batch_size": 1})
+    line = launcher(*DDP, ROOT / "tests/slow_steps.py", "train", *words)
+    process = subprocess.Popen(line, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    while not Path("slow").exists():
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.01)
+    os.killpg(process.pid, signal.SIGINT)
+    assert "Interrupted at step 3 of 30" in process.communicate(timeout=120)[1]
+    assert {"trainer_state.json", "rng_state_1.pth"} <= {file.name for file in Path("run/checkpoint-3").iterdir()}

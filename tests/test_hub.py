@@ -66,9 +66,9 @@ def test_a_pushed_model_is_private_clean_and_loads_back_by_name(hub, push, tmp_p
     assert all(repository.get("private") or repository.get("visibility") == "private" for repository in hub.created)
     assert hub.commits == ["Training in progress, step 2", "Training in progress, step 4", "End of training"]
     assert {"README.md", "all_results.json", "config.json"} <= hub.files.keys()
-    assert not [name for name in hub.files if re.search(r"env|predictions|\.bin|\.pt|run\.json", name)]
+    assert not [name for name in hub.files if re.search(r"env|predictions|\.bin|\.pt|\.npz|run\.json", name)]
     assert not [file for file in tmp_path.rglob("*") if file.is_file() and TOKEN.encode() in file.read_bytes()]
-    assert str(tmp_path) not in hub.files["README.md"].decode()
+    assert not [name for name, data in hub.files.items() if str(tmp_path.parent).encode() in data]
 
     local, remote = (Predictor.from_pretrained(name).predict(questions()) for name in (tmp_path / "model", "me/model"))
     assert local == remote
@@ -92,3 +92,24 @@ def test_a_failed_upload_loses_nothing_and_can_be_repeated(hub, push):
     repeated = push("--hub_token", TOKEN)
     assert (repeated.status, hub.commits) == (0, ["End of training"])
     assert "pair layout" not in repeated.err
+
+
+def test_a_token_that_cannot_write_fails_before_training(hub, push, batches):
+    hub.is_read_only = True
+    outcome = push("--hub_token", TOKEN)
+    assert (outcome.status, batches) == (2, [])
+    assert "Cannot write to the Hub repository" in outcome.err
+
+
+def test_a_new_revision_is_created(hub, push):
+    assert push("--hub_token", TOKEN, "--hub_revision", "trial").status == 0
+    assert (hub.branches, hub.commits[-1]) == ({"main", "trial"}, "End of training")
+
+
+def test_the_users_files_are_not_uploaded_whatever_their_names(hub, push, tmp_path):
+    (tmp_path / "model").mkdir()
+    for name in ("README.md", "vocab.json"):
+        (tmp_path / "model" / name).write_text("private notes")
+    assert push("--hub_token", TOKEN, "--overwrite").status == 0
+    assert b"private notes" not in hub.files.values()
+    assert {repository["name"] for repository in hub.created} == {"model"}

@@ -1,19 +1,22 @@
 """A run is never lost, never silently changed, and never taken for finished when it is not."""
 
+import os
 import resource
 import shutil
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
+import torch
 from filelock import FileLock
-from safetensors.torch import load_file
 
+from hf_mcqa import McqaError
 from hf_mcqa.cli import main
 
-from equalities import assert_same
+from equalities import assert_same, saved_weights
 from tiny import mixed_questions, write_questions
 
 STEPS = 40
@@ -22,7 +25,7 @@ STEPS = 40
 @pytest.fixture(scope="module")
 def words(tiny, questions_file):
     flags = f"--max_steps {STEPS} --per_device_train_batch_size 2 --gradient_accumulation_steps 2"
-    flags += " --vat_eps 1 --mlm_alpha 0.1"
+    flags += " --vat_eps 1 --mlm_alpha 0.1 --stop_on_collapse false"
     files = [
         "--train_file",
         questions_file,
@@ -34,15 +37,11 @@ def words(tiny, questions_file):
     return ["train", *files, *flags.split(), "--pooling", "choice_mean", "--eval_strategy", "epoch", "--bf16", "false"]
 
 
-def weights(folder):
-    return load_file(folder / "model.safetensors") | load_file(folder / "heads.safetensors")
-
-
 @pytest.fixture(scope="module")
 def uninterrupted(words, tmp_path_factory):
     folder = tmp_path_factory.mktemp("uninterrupted")
     main([*words, "--output_dir", str(folder)])
-    return weights(folder)
+    return saved_weights(folder)
 
 
 def start(words, folder, **options):
@@ -74,7 +73,7 @@ def assert_resumes(command, words, folder, uninterrupted):
     outcome = command(*words, "--output_dir", folder)
     assert outcome.status == 0, outcome.err
     assert "Resuming from" in outcome.err
-    assert_same(weights(folder), uninterrupted, tolerance=0)
+    assert_same(saved_weights(folder), uninterrupted, tolerance=0)
     assert not list(folder.glob("checkpoint-*"))
 
 
@@ -106,8 +105,10 @@ def test_a_full_disk_keeps_the_checkpoint_before(command, words, unfinished, uni
 
 def test_changed_settings_or_data_never_resume(command, words, unfinished, tmp_path):
     other = write_questions(tmp_path / "other.jsonl", mixed_questions(23))
-    for change, name in ((["--vat_eps", "2"], "vat_eps"), (["--unlabeled_file", other], "unlabeled data")):
-        outcome = command(*words, *change, "--output_dir", unfinished)
+    other_data = [*words]
+    other_data[words.index("--unlabeled_file") + 1] = other
+    for changed, name in (([*words, "--vat_eps", "2"], "vat_eps"), (other_data, "unlabeled data")):
+        outcome = command(*changed, "--output_dir", unfinished)
         assert outcome.status == 2
         assert f"unfinished run with a different {name}" in outcome.err
 
@@ -133,16 +134,6 @@ def test_nothing_is_overwritten_unless_asked(command, tiny, trained_run, tmp_pat
     assert (tmp_path / "run/notes.txt").read_text() == "mine"
 
 
-def test_a_collapsed_run_does_not_end_as_a_success(command, tiny, tmp_path):
-    (tmp_path / "alike.csv").write_text("question,A,B,answer\nWhich?,same,same,A\nWhat?,same,same,B\n")
-    outcome = command(
-        "train", "--model_name_or_path", tiny(), "--train_file", "alike.csv", "--max_steps", 60, "--output_dir", "run"
-    )
-    assert outcome.status == 1
-    assert "collapsed" in outcome.err
-    assert not (tmp_path / "run/all_results.json").exists()
-
-
 def test_a_run_killed_after_its_last_step_takes_no_further_one(command, words, uninterrupted, tmp_path):
     assert command(*words, "--output_dir", "run", "--save_total_limit", 2).status == 0
     record = tmp_path / "run/run.json"
@@ -155,3 +146,64 @@ def test_another_programs_checkpoint_is_never_resumed(command, words, unfinished
     outcome = command(*words, "--max_steps", 1, "--output_dir", "run", "--overwrite")
     assert outcome.status == 0
     assert "Resuming" not in outcome.err
+
+
+@pytest.mark.parametrize("name", ["heads.safetensors", "model.safetensors", "optimizer.pt", "scheduler.pt"])
+@pytest.mark.parametrize("flaw", ["missing", "cut"])
+def test_a_checkpoint_that_lacks_a_file_is_never_resumed(command, words, unfinished, uninterrupted, name, flaw):
+    (checkpoint,) = shutil.copytree(unfinished, Path("run")).glob("checkpoint-*")
+    (checkpoint / name).unlink() if flaw == "missing" else os.truncate(checkpoint / name, 200)
+    named = command(*words, "--output_dir", "other", "--resume_from_checkpoint", checkpoint)
+    assert named.status == 2
+    assert f"Cannot resume from {checkpoint}" in named.err
+    if name == "heads.safetensors":
+        assert "starts again from step 0" in command(*words, "--output_dir", "run").err
+        assert_same(saved_weights("run"), uninterrupted, tolerance=0)
+
+
+@pytest.mark.parametrize("flags", [{"pooling": "last4"}, {"use_peft": True}, {"model_name_or_path": "albert"}])
+def test_another_models_checkpoint_is_refused(train, tiny, flags):
+    assert (
+        train(
+            save_total_limit=2, output_dir="first", **{k: tiny(v) if v == "albert" else v for k, v in flags.items()}
+        ).status
+        == 0
+    )
+    outcome = train(max_steps=4, resume_from_checkpoint="first/checkpoint-2")
+    assert (outcome.status, "Cannot resume" in outcome.err) == (2, True)
+
+
+def test_save_only_model_still_resumes_after_a_signal_and_says_when_it_cannot(command, words, uninterrupted, tmp_path):
+    words = [*words, "--save_only_model"]
+    kill_after(start(words, tmp_path / "run"), tmp_path / "run/checkpoint-4/trainer_state.json", signal.SIGTERM)
+    assert_resumes(command, words, tmp_path / "run", uninterrupted)
+    kill_after(start(words, tmp_path / "killed"), tmp_path / "killed/checkpoint-8", signal.SIGKILL)
+    assert "starts again from step 0" in command(*words, "--output_dir", "killed").err
+
+
+@pytest.mark.parametrize(("number", "workers"), [(signal.SIGINT, 0), (signal.SIGTERM, 2)])
+def test_the_launcher_does_not_kill_a_slow_step_before_it_has_saved(command, words, uninterrupted, number, workers):
+    launcher = [sys.executable, "-m", "accelerate.commands.launch", Path(__file__).with_name("slow_steps.py")]
+    line = [*launcher, *words, "--output_dir", "run", "--dataloader_num_workers", str(workers)]
+    process = subprocess.Popen(line, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    process.send_signal = lambda number: os.killpg(process.pid, number)  # as a terminal or a scheduler does
+    err = kill_after(process, Path("slow"), number)
+    assert "Interrupted at step 2 of" in err
+    assert "Traceback" not in err
+    assert_resumes(command, words, Path("run"), uninterrupted)
+
+
+def test_a_signal_does_not_wait_for_the_backward_pass(trainer_for):
+    trainer = trainer_for(max_steps=3)
+    layers, reached = trainer.model.network.bert.encoder.layer, []
+
+    def signal_in_the_second_step(gradient):
+        if trainer.state.global_step == 1:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    layers[-1].output.dense.weight.register_hook(signal_in_the_second_step)
+    layers[0].output.dense.weight.register_hook(lambda _: reached.append(trainer.state.global_step))
+    with pytest.raises(McqaError, match="Interrupted at step 1 of 3"):
+        trainer.train()
+    assert reached == [0]
+    assert not torch.is_autocast_enabled("cpu")

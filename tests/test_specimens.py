@@ -7,9 +7,8 @@ from pathlib import Path
 
 import pytest
 import transformers
-from safetensors.torch import load_file
 
-from equalities import assert_same
+from equalities import assert_same, contents, saved_weights
 
 ARCHIVES = sorted(Path(__file__).with_name("specimens").glob("*.tar.xz"))
 
@@ -24,19 +23,6 @@ def expected(request, tmp_path):
     return json.loads((tmp_path / "expected.json").read_text())
 
 
-@pytest.fixture
-def batches(monkeypatch):
-    """Has an entry for each batch that has been trained on."""
-    step, calls = transformers.Trainer.training_step, []
-
-    def counted(*arguments, **keywords):
-        calls.append(1)
-        return step(*arguments, **keywords)
-
-    monkeypatch.setattr(transformers.Trainer, "training_step", counted)
-    return calls
-
-
 def assert_holds(now, then):
     """Everything in `then` is in `now`, which may have more keys."""
     if isinstance(then, dict):
@@ -47,10 +33,6 @@ def assert_holds(now, then):
             assert_holds(ours, theirs)
     else:
         assert now == pytest.approx(then, abs=1e-4)
-
-
-def weights(folder):
-    return {name: weight for file in Path(folder).glob("*.safetensors") for name, weight in load_file(file).items()}
 
 
 def test_models_indexes_and_saved_answers_give_what_they_gave(command, expected):
@@ -64,7 +46,7 @@ def test_an_interrupted_run_resumes_to_the_weights_it_was_heading_for(command, e
     outcome = command(*expected["commands"][name].split(), "--output_dir", f"{name}-interrupted")
     assert outcome.status == 0, outcome.err
     assert len(batches) == left
-    assert_same(weights(f"{name}-interrupted"), weights(name), 1e-3)
+    assert_same(saved_weights(f"{name}-interrupted"), saved_weights(name), 1e-3)
 
 
 def test_a_finished_study_trains_nothing_again(command, expected, batches):
@@ -87,3 +69,16 @@ def test_an_adapter_loads_in_peft(expected, tmp_path):
     load = transformers.AutoModelForMultipleChoice.from_pretrained
     merged = peft.PeftModel.from_pretrained(load(tmp_path / "base"), tmp_path / "lora/adapter").merge_and_unload()
     assert_same(merged.state_dict(), load(tmp_path / "lora").state_dict())
+
+
+@pytest.mark.parametrize("name", ["native", "lora", "pet"])
+def test_overwriting_knows_an_old_runs_files_from_the_users(command, expected, name):
+    Path(name, "notes.md").write_text("mine")
+    for folder in (name, "fresh"):
+        assert command(*expected["commands"]["last4"].split(), "--output_dir", folder, "--overwrite").status == 0
+    assert {file for file in contents(name) if not file.startswith("members")} == {"notes.md", *contents("fresh")}
+
+
+def test_a_run_goes_on_for_longer(command, expected, batches):
+    words = [*expected["commands"]["native"].split(), "--max_steps", 8, "--resume_from_checkpoint"]
+    assert (command(*words, "--output_dir", "native").status, len(batches)) == (0, 2)

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from hf_mcqa import Answer, Question
-from hf_mcqa.inference.answers import combine
 from hf_mcqa.inference.metrics import score_predictions
-from hf_mcqa.inference.results import write_predictions
+from hf_mcqa.runs.answers import combine
+from hf_mcqa.runs.record import RunRecord
+from hf_mcqa.runs.results import write_predictions
 from hf_mcqa.study.statistics import compare_seeds, describe, holm, paired_p_value
-from hf_mcqa.training.run_folder import RunFolder
 
 # Student's sleep data (1908), the worked example of R's t.test.
 DRUG_1 = [0.7, -1.6, -0.2, -1.2, -0.1, 3.4, 3.7, 0.8, 0.0, 2.0]
@@ -43,7 +43,7 @@ def finished_run(folder, right, count=200, lead=1.0, order=1):
     questions = [Question(f"{n}?", ["a", "b"], 0, id=str(n)) for n in range(count)][::order]
     answers = [Answer.from_scores(q, [lead, 0] if int(q.id) < right else [0, lead]) for q in questions]
     write_predictions(folder, "eval", questions, answers)
-    RunFolder(folder, {}).finish({}, keep_checkpoints=True)
+    RunRecord("finished", {}).write(folder)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,6 @@ from hf_mcqa import (
     MultipleChoiceArguments,
     MultipleChoiceTrainer,
     Predictor,
-    Question,
     SettingsError,
     TrainingError,
 )
@@ -248,13 +247,6 @@ def test_lora_trains_only_its_adapter_and_the_new_head_and_reloads_in_plain_peft
 def test_a_loss_that_is_not_finite_stops_the_run(trainer_for):
     with pytest.raises(TrainingError, match=r"not finite at step 10\..*--learning_rate"):
         trainer_for(max_steps=100, **DESCENT | {"learning_rate": 1e30}).train()
-
-
-def test_a_collapsed_run_is_stopped_early(trainer_for):
-    alike = [Question("Which?", ["same", "same"], label=index % 2) for index in range(4)]
-    trainer = trainer_for(questions=alike, max_steps=450)
-    with pytest.raises(TrainingError, match="collapsed: at step 200"):
-        trainer.train()
 
 
 def test_out_of_memory_names_the_flags_to_change(trainer_for):

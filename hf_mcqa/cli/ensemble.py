@@ -1,10 +1,11 @@
 from argparse import Namespace
 from collections.abc import Iterator
+from pathlib import Path
 
 from hf_mcqa.cli.parser import Parser
 from hf_mcqa.data.writing import json_line
-from hf_mcqa.inference.answers import COMBINATIONS
 from hf_mcqa.inference.output import check_answers_file, write_plain_answers
+from hf_mcqa.runs.answers import COMBINATIONS
 
 
 def add_flags(parser: Parser) -> None:
@@ -17,7 +18,8 @@ def add_flags(parser: Parser) -> None:
 def run(flags: Namespace) -> Iterator[str]:
     from hf_mcqa.study import run_ensemble
 
-    path = check_answers_file(flags.output_file, flags.output_format, flags.overwrite, (".jsonl",))
+    inputs = [file for folder in flags.runs for file in Path(folder).expanduser().rglob("*_predictions.jsonl")]
+    path = check_answers_file(flags.output_file, flags.output_format, flags.overwrite, inputs, (".jsonl",))
     metrics, answers = run_ensemble(flags.runs, flags.method, flags.split)
     yield json_line(metrics)
     if path:

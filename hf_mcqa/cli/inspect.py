@@ -17,7 +17,8 @@ def add_flags(parser: Parser) -> None:
 
 
 def run(flags: Namespace) -> Iterator[str]:
-    histogram = flags.histogram_file and check_output(flags.histogram_file, flags.overwrite, (".png", ".svg", ".pdf"))
+    suffixes = (".png", ".svg", ".pdf")
+    histogram = flags.histogram_file and check_output(flags.histogram_file, flags.overwrite, suffixes, flags.files)
 
     from hf_mcqa.inference import run_inspect
 

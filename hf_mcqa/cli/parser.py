@@ -1,15 +1,17 @@
 """Flags from option dataclasses, without loading torch."""
 
 import argparse
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
-from hf_mcqa.data.settings_files import SETTINGS_SUFFIXES, read_settings, suggestion
+from hf_mcqa.data.settings_files import SETTINGS_SUFFIXES, read_settings
 from hf_mcqa.errors import SettingsError
-from hf_mcqa.options import as_words
+from hf_mcqa.options import as_words, suggestion
 
+_INPUTS = ("--train_file", "--validation_file", "--test_file", "--unlabeled_file", "--dataset_name")
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -60,6 +62,7 @@ class Parser(argparse.ArgumentParser):
     def parse(self, words: Sequence[str]) -> argparse.Namespace:
         positionals = [action.metavar or action.dest for action in self._actions if not action.option_strings]
         self.usage = " ".join([self.prog, *map(str, positionals), "[flags]"])
+        self._refuse_repeats(words)
         if words and not positionals and words[0].lower().endswith(SETTINGS_SUFFIXES) and words[0][0] != "-":
             words = [*as_words(read_settings(Path(words[0]))), *words[1:]]
         flags, unknown = self.parse_known_args(words)
@@ -67,6 +70,16 @@ class Parser(argparse.ArgumentParser):
             self.error(f"Unknown argument {unknown[0]}.{suggestion(unknown[0], self._option_string_actions)}")
         flags.trainer_words = unknown
         return flags
+
+    def _refuse_repeats(self, words: Sequence[str]) -> None:
+        """A later value replaces an earlier one, which is not what anyone means by naming two files or two lists."""
+        lists = {flag for action in self._actions if action.nargs == "+" for flag in action.option_strings}
+        flags = Counter("--" + word[2:].partition("=")[0].replace("-", "_") for word in words if word.startswith("--"))
+        for flag in (flag for flag, count in flags.items() if count > 1):
+            if flag in (*lists, "--report_to"):
+                self.error(f"{flag} is given twice. Give it once, with all its values after it.")
+            if flag in _INPUTS:
+                self.error(f"{flag} is given twice. Give it once; for several files, name a folder that holds them.")
 
     def error(self, message: str) -> NoReturn:
         raise SettingsError(message)

@@ -54,7 +54,8 @@ def main(words: Sequence[str] | None = None) -> None:
         with redirect_stdout(sys.stderr):  # Trainer prints its logs
             results.writelines(module.run(flags))
         results.flush()
-        _leave_process_group()
+        if processes := sys.modules.get("hf_mcqa.training.processes"):  # only training has any
+            processes.leave_process_group()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), results.fileno())
     except (McqaError, OSError) as error:
@@ -62,14 +63,6 @@ def main(words: Sequence[str] | None = None) -> None:
         sys.exit(getattr(error, "exit_status", 2))
     except KeyboardInterrupt:
         sys.exit(130)
-
-
-def _leave_process_group() -> None:
-    """A process that exits while its group is open may abort, and the launcher then kills the others."""
-    distributed = sys.modules.get("torch.distributed")
-    if distributed and distributed.is_available() and distributed.is_initialized():
-        distributed.barrier()
-        distributed.destroy_process_group()
 
 
 def _log_to_stderr() -> None:

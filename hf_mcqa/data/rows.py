@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 MAX_NESTING = 50
 _JSON_LINES = (".jsonl", ".ndjson")
-_SUFFIXES = (".json", *_JSON_LINES, ".csv", ".tsv", ".txt", ".parquet", ".xlsx")
+DATA_SUFFIXES = (".json", *_JSON_LINES, ".csv", ".tsv", ".txt", ".parquet", ".xlsx")
 # Decimals stay as they were written: a choice of 1.50 is not 1.5.
 _decode_json = json.JSONDecoder(parse_float=str, parse_constant=lambda name: None).decode
 
@@ -28,17 +28,20 @@ def read_rows(path: Path, options: FileOptions, shape: TableShape) -> Iterator[R
         return
     for file in visible_files(path):
         suffix = file.suffix.lower()
-        if suffix in _SUFFIXES and (suffix != ".txt" or _looks_like_json(file, options)):
+        if suffix in DATA_SUFFIXES and (suffix != ".txt" or _looks_like_json(file, options)):
             yield from _read_file(file, options, shape)
         else:
             logger.info("Skipping %s: not a data file.", file)
 
 
 def visible_files(folder: Path) -> list[Path]:
-    """The files below a folder, without hidden ones, Office's lock files and macOS's archive leftovers."""
-    hidden = (".", "~$", "__MACOSX")
-    files = (file for file in sorted(folder.rglob("*")) if file.is_file())
-    return [file for file in files if not any(part.startswith(hidden) for part in file.relative_to(folder).parts)]
+    """The files below a folder that are not hidden, in order."""
+    return [file for file in sorted(folder.rglob("*")) if file.is_file() and not is_hidden(file.relative_to(folder))]
+
+
+def is_hidden(path: Path) -> bool:
+    """Whether `path` is, or is in, a dot file, one of Office's lock files or macOS's archive leftovers."""
+    return any(part.startswith((".", "~$", "__MACOSX")) for part in path.parts)
 
 
 @contextmanager
@@ -59,8 +62,8 @@ def _read_file(path: Path, options: FileOptions, shape: TableShape) -> Iterator[
     suffix = path.suffix.lower()
     with reading(path, options):
         path.stat()
-        if suffix not in _SUFFIXES:
-            raise DataError(f"{path}: cannot read this kind of file. Save it as one of {', '.join(_SUFFIXES)}.")
+        if suffix not in DATA_SUFFIXES:
+            raise DataError(f"{path}: cannot read this kind of file. Save it as one of {', '.join(DATA_SUFFIXES)}.")
         if suffix == ".xlsx":
             yield from read_workbook(path, options.sheet, shape)
         elif suffix == ".parquet":

@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Collection
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from hf_mcqa.data.options import FileOptions
 from hf_mcqa.data.rows import reading
 from hf_mcqa.errors import SettingsError
+from hf_mcqa.options import suggestion
 
 SETTINGS_SUFFIXES = (".json", ".yaml", ".yml")
 #: The version of task and study files. One with no `format` key is version 1.
@@ -38,8 +38,3 @@ def read_settings(path: Path, keys: Collection[str] | None = None) -> dict[str, 
 def check_format(found: Any, known: int, source: object) -> None:
     if not isinstance(found, int) or found > known:
         raise SettingsError(f"{source} is in format {found}, and this hf-mcqa reads up to {known}. Upgrade hf-mcqa.")
-
-
-def suggestion(word: str, known: Collection[str]) -> str:
-    close = get_close_matches(word, known, n=1)
-    return f" Did you mean {close[0]}?" if close else ""

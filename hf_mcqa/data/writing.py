@@ -4,11 +4,13 @@ import csv
 import json
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from hf_mcqa.data.rows import DATA_SUFFIXES, is_hidden, visible_files
 from hf_mcqa.errors import DataError, SettingsError
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
@@ -17,26 +19,59 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 _XLSX_CELL_LIMIT = 32_767
 
 
-def check_output(path: str | os.PathLike[str], overwrite: bool, suffixes: Sequence[str]) -> Path:
+def check_output(
+    path: str | os.PathLike[str], overwrite: bool, suffixes: Sequence[str], inputs: Iterable[object] = ()
+) -> Path:
     """Refuse, before any work is done, an output file that would cost the user another."""
     path = Path(path).expanduser()
     if path.is_dir() or path.suffix.lower() not in suffixes:
         raise SettingsError(f"Cannot write {path}: name a file that ends in {' or '.join(suffixes)}.")
+    check_apart(path, inputs, is_read_as_data=path.suffix.lower() in DATA_SUFFIXES)
     if path.exists() and not overwrite:
         raise SettingsError(f"{path} exists. Choose another name, or pass --overwrite.")
     return path
 
 
+def check_apart(output: Path, inputs: Iterable[object], is_read_as_data: bool = True) -> None:
+    """Refuse an output that is one of the `inputs`, or would be read with one. Those that are no paths are ignored."""
+    for source in as_paths(inputs):
+        if source.is_dir() and is_read_as_data and _is_listed_in(output.resolve(), source.resolve()):
+            raise SettingsError(f"{output} is inside the input {source}, and would be read back. Write it elsewhere.")
+        files = visible_files(source) if source.is_dir() else [source]
+        if output.is_file() and any(map(output.samefile, files)):
+            raise SettingsError(f"{output} is also an input, and would be lost. Write to another file.")
+
+
+def as_paths(values: Iterable[object]) -> list[Path]:
+    """Those of `values` that name a file or a folder that exists."""
+    paths = (Path(value).expanduser() for value in values if value and isinstance(value, str | os.PathLike))
+    return [path for path in paths if path.exists()]
+
+
+def _is_listed_in(path: Path, folder: Path) -> bool:
+    return path.is_relative_to(folder) and not is_hidden(path.relative_to(folder))
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` once it is written whole."""
+    path = path.resolve()  # through a link, not over it
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{os.getpid()}.{path.name}")
     try:
+        if path.exists():
+            scratch.touch(mode=0o600)  # the old file may be private
         yield scratch
-        scratch.replace(path)
+        move_over(scratch, path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def move_over(source: Path, target: Path) -> None:
+    """Move `source` to `target`, with the permissions of the file that it replaces."""
+    if target.is_file():
+        shutil.copymode(target, source)
+    source.replace(target)
 
 
 def json_line(row: Mapping[str, Any]) -> str:

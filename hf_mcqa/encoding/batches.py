@@ -49,7 +49,7 @@ class Batcher:
             first_slot = question * choices
             numbers = [
                 stored.setdefault(tokens if share else len(stored), (len(stored), tokens, first_slot + index))[0]
-                for index, tokens in enumerate(example.sequences)
+                for index, tokens in enumerate(example.sequences, example.first_sequence)
             ]
             reads += [(numbers[s], at, token, first_slot + choice, w) for s, at, token, choice, w in example.reads]
         _, sequences, slots = zip(*stored.values(), strict=True)

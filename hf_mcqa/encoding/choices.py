@@ -6,6 +6,7 @@ from hf_mcqa.data import Question
 from hf_mcqa.encoding.examples import Cut, Example, Read, Tokens
 from hf_mcqa.encoding.tokens import Ids, TextTokenizer
 from hf_mcqa.encoding.truncation import last, share_room
+from hf_mcqa.errors import DataError
 
 
 class PairLayout:
@@ -89,13 +90,17 @@ class JointLayout(PairLayout):
 
 
 class TextLayout:
-    """Classification: `[CLS] stem [SEP]`, or `[CLS] passage [SEP] stem [SEP]`. The choices are the head's labels."""
+    """Classification: `[CLS] stem [SEP]`, or `[CLS] passage [SEP] stem [SEP]`. Each choice names one of the head's
+    `classes`; with none given, they are the choices in their order."""
 
     normalised = False
 
-    def __init__(self, tokenize: TextTokenizer, max_length: int) -> None:
+    def __init__(self, tokenize: TextTokenizer, max_length: int, classes: Sequence[str] = ()) -> None:
         self.tokenize = tokenize
         self.max_length = max_length
+        self.classes = classes
+        self._outputs = {name.casefold(): index for index, name in enumerate(classes)}
+        self._outputs |= {name: index for index, name in enumerate(classes)}
 
     def encode(self, questions: Sequence[Question]) -> list[Example]:
         ids = self.tokenize(text for question in questions for text in (question.context, question.stem))
@@ -106,5 +111,17 @@ class TextLayout:
             lengths = [len(part) for part in parts]
             kept = share_room(lengths, self.max_length - template.size)
             sequence = template.fill(*(part[:count] for part, count in zip(parts, kept, strict=True)))
-            examples.append(Example([sequence], [], len(question.choices), Cut(Cut.PASSAGE * (kept != lengths))))
+            reads = [Read(0, 0, output, choice, 1.0) for choice, output in enumerate(self.outputs(question))]
+            examples.append(Example([sequence], reads, len(reads), Cut.NOTHING if kept == lengths else Cut.PASSAGE))
         return examples
+
+    def outputs(self, question: Question) -> list[int]:
+        """Which of the head's outputs scores each choice."""
+        if not self.classes:
+            return list(range(len(question.choices)))
+        try:
+            return [self._outputs[c if c in self._outputs else c.casefold()] for c in question.choices]
+        except KeyError:
+            raise DataError(
+                f"Question {question.id}: this model is a classifier, so the choices must be {list(self.classes)}."
+            ) from None

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from itertools import chain
 from os.path import commonprefix
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from hf_mcqa.encoding.tokens import NO_SPECIAL_TOKENS, Ids, TextTokenizer
 from hf_mcqa.encoding.truncation import last, share_room
 from hf_mcqa.errors import DataError
 
-_NEARBY = 24
+_NEARBY, _NEARBY_LETTERS = 24, 120
 _UNSPACED_SCRIPT = "\u0e00-\u0eff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef"  # Thai, Lao, Japanese, Chinese
 SPACED_LETTER = rf"[^\W{_UNSPACED_SCRIPT}\uac00-\ud7af]"  # Korean particles attach to the word before them
 _NEEDS_SPACE = re.compile(rf"(?:{SPACED_LETTER}|[,.;:?!)]){SPACED_LETTER}|{SPACED_LETTER}\(")
@@ -50,6 +51,50 @@ def isolate(left: Ids, fills: list[Ids], right: Ids) -> tuple[Ids, list[Ids], Id
     return fills[0][:start], [fill[start : len(fill) - end] for fill in fills], last(fills[0], end)
 
 
+class Gap(NamedTuple):
+    """The text on each side of a blank, and each candidate with the spacing that it needs between them."""
+
+    left: str
+    candidates: list[str]
+    right: str
+    #: What stands before `right` when it follows an ordinary word.
+    spacing: str = ""
+
+
+def tokenize_gaps(tokenize: TextTokenizer, gaps: Sequence[Gap]) -> list[tuple[Ids, list[Ids], Ids]]:
+    """`isolate` for each gap. Only the nearby text is tokenized for each candidate, not a whole passage."""
+    nearby = _isolate_all(
+        tokenize, [gap._replace(left=gap.left[-_NEARBY_LETTERS:], right=gap.right[:_NEARBY_LETTERS]) for gap in gaps]
+    )
+    long = {index: gap for index, gap in enumerate(gaps) if max(len(gap.left), len(gap.right)) > _NEARBY_LETTERS}
+    wholes = tokenize(gap.left + gap.candidates[0] + gap.right for gap in long.values())
+    for index, gap in long.items():
+        left, candidates, right = nearby[index]
+        whole = wholes[gap.left + gap.candidates[0] + gap.right]
+        # The words at a cut end may have other tokens than in the whole text, so only the inner half is looked for.
+        left, right = last(left, len(left) // 2), right[: len(right) // 2]
+        landmark = left + candidates[0] + right
+        starts = [
+            at for at, id in enumerate(whole) if id in landmark[:1] and whole[at : at + len(landmark)] == landmark
+        ]
+        if len(starts) == 1:
+            start = starts[0] + len(left)
+            nearby[index] = whole[:start], candidates, whole[start + len(candidates[0]) :]
+        else:  # the passage repeats itself
+            (nearby[index],) = _isolate_all(tokenize, [gap])
+    return nearby
+
+
+def _isolate_all(tokenize: TextTokenizer, gaps: Sequence[Gap]) -> list[tuple[Ids, list[Ids], Ids]]:
+    fills = [[gap.left + candidate + gap.right for candidate in gap.candidates] for gap in gaps]
+    sides = [(gap.left.rstrip(), gap.spacing + gap.right) for gap in gaps]
+    ids = tokenize(chain(*fills, *sides))
+    return [
+        isolate(ids[left], [ids[text] for text in texts], ids[right])
+        for (left, right), texts in zip(sides, fills, strict=True)
+    ]
+
+
 class ClozeLayout:
     def __init__(self, tokenize: TextTokenizer, max_length: int, scoring: str) -> None:
         self.tokenize = tokenize
@@ -65,13 +110,13 @@ class ClozeLayout:
 
     def frames(self, questions: Sequence[Question]) -> list[Frame]:
         texts = [_texts(question) for question in questions]
-        ids = self.tokenize(text for parts in texts for part in parts for text in part)
+        ids = self.tokenize(piece for before, _, after in texts for piece in (*before, *after))
+        isolated = tokenize_gaps(self.tokenize, [gap for _, gap, _ in texts])
         frames = []
-        for question, (before, fills, after) in zip(questions, texts, strict=True):
-            left, candidates, right = isolate(ids[before[-1]], [ids[fill] for fill in fills], ids[after[0]])
+        for question, (before, _, after), (left, candidates, right) in zip(questions, texts, isolated, strict=True):
             # A passage's other blanks are one mask each.
-            left = tuple(id for piece in before[:-1] for id in (*ids[piece], self.mask)) + left
-            right += tuple(id for piece in after[1:] for id in (self.mask, *ids[piece]))
+            left = tuple(id for piece in before for id in (*ids[piece], self.mask)) + left
+            right += tuple(id for piece in after for id in (self.mask, *ids[piece]))
             room = self.max_length - self.template.size - max(map(len, candidates))
             if room < 2 or not all(candidates):
                 problem = "is too long for --max_seq_length" if room < 2 else "has no tokens"
@@ -115,17 +160,19 @@ class ClozeLayout:
         return Example(tokens, reads, len(frame.candidates), frame.cut, frame.text)
 
 
-def _texts(question: Question) -> tuple[list[str], list[str], list[str]]:
-    """The pieces before the blank, the two nearest pieces joined by each choice, and the pieces after it."""
+def _texts(question: Question) -> tuple[list[str], Gap, list[str]]:
+    """The blank that is asked about, and before and after it the pieces between a passage's other blanks."""
     before, after = locate_blank(question)
     if question.context:
         before[0] = f"{question.context} {before[0]}"
     # What follows another blank is spaced as if a word stood there.
     left = ("x" if len(before) > 1 else "") + before[-1]
     before = [" ".join(before[0].split()), *(attach("x", piece) for piece in before[1:])]
-    fills = []
+    right = " ".join(after[0].split())
+    candidates = []
     for choice in question.choices:
         if not left.strip() and choice.split()[0].islower():
             choice = choice[0].upper() + choice[1:]
-        fills.append(before[-1] + attach(left, choice) + attach(choice, after[0]))
-    return before, fills, [attach("x", piece) for piece in after]
+        candidates.append(attach(left, choice) + attach(choice, after[0]).removesuffix(right))
+    gap = Gap(before[-1], candidates, right, attach("x", after[0]).removesuffix(right))
+    return before[:-1], gap, [attach("x", piece) for piece in after[1:]]

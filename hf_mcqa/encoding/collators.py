@@ -72,10 +72,11 @@ class DataCollatorForChoices(Collator):
         question_prefix: str = "",
         choice_prefix: str = "",
         packing: bool = True,
+        classes: Sequence[str] = (),
     ) -> None:
         tokenize = TextTokenizer(tokenizer)
         settings = ScoringOptions(layout, None, None, question_prefix, choice_prefix, max_seq_length)
-        arrangement: Layout = TextLayout(tokenize, max_seq_length)
+        arrangement: Layout = TextLayout(tokenize, max_seq_length, classes)
         if layout != "text":
             kind = JointLayout if layout == "joint" else PairLayout
             arrangement = kind(tokenize, max_seq_length, question_prefix, choice_prefix)
@@ -98,24 +99,28 @@ class DataCollatorForCloze(Collator):
         super().__init__(tokenize, ClozeLayout(tokenize, max_seq_length, scoring), settings, packing)
 
 
-def collator_for(tokenizer: Any, settings: ScoringOptions, packing: bool) -> Collator:
+def collator_for(tokenizer: Any, settings: ScoringOptions, packing: bool, classes: Sequence[str] = ()) -> Collator:
     """The collator for a model's resolved settings."""
     assert settings.max_seq_length and settings.layout
     if settings.layout == "cloze":
         return DataCollatorForCloze(tokenizer, settings.max_seq_length, str(settings.scoring), packing)
     prefixes = settings.question_prefix or "", settings.choice_prefix or ""
-    return DataCollatorForChoices(tokenizer, settings.max_seq_length, settings.layout, *prefixes, packing)
+    return DataCollatorForChoices(tokenizer, settings.max_seq_length, settings.layout, *prefixes, packing, classes)
 
 
 def targets(questions: Sequence[Question | None], batch: Batch) -> Batch:
-    """`labels` [Q], and `targets` [Q, C]: a distribution over the choices, or zeros where there is none."""
+    """`labels` [Q], by which answers are judged, and `targets` [Q, C], which are learned: a distribution over the
+    choices, or zeros where there is none. A soft label is the target; it judges only where there is no gold label."""
     distributions = np.zeros(batch["choice_mask"].shape, dtype=np.float32)
-    for row, question in zip(distributions, questions, strict=True):
-        if question is not None and len(question.soft_label):
-            row[: len(question.choices)] = question.soft_label
-        elif question is not None and question.label is not None:
-            row[question.label] = 1.0
-    labels = np.where(distributions.any(axis=1), distributions.argmax(axis=1), NO_TARGET)
+    labels = np.full(len(questions), NO_TARGET)
+    for row, question in enumerate(questions):
+        if question is None or not question.has_target:
+            continue
+        if len(question.soft_label):
+            distributions[row, : len(question.choices)] = question.soft_label
+        else:
+            distributions[row, question.label] = 1.0
+        labels[row] = distributions[row].argmax() if question.label is None else question.label
     return {"labels": torch.from_numpy(labels), "targets": torch.from_numpy(distributions)}
 
 

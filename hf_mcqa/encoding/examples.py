@@ -49,10 +49,28 @@ class Example:
     cut: Cut = Cut.NOTHING
     #: The question as running text, where `sequences` are not that: a cloze question with one mask in its blank.
     text: Tokens | None = None
+    #: In a part of an example, the number that its first sequence has in the whole.
+    first_sequence: int = 0
 
     @property
     def size(self) -> int:
         return sum(len(sequence.ids) for sequence in self.sequences)
+
+    def parts(self, most_tokens: int) -> list["Example"]:
+        """Examples whose scores add up to this one's, each of one sequence or of at most `most_tokens`."""
+        if self.size <= most_tokens:
+            return [self]
+        parts: list[Example] = []
+        homes = []
+        for number, sequence in enumerate(self.sequences):
+            if not parts or parts[-1].size + len(sequence.ids) > most_tokens:
+                parts.append(Example([], [], self.choices, first_sequence=number))
+            parts[-1].sequences.append(sequence)
+            homes.append(parts[-1])
+        for read in self.reads:
+            part = homes[read.sequence]
+            part.reads.append(read._replace(sequence=read.sequence - part.first_sequence))
+        return parts
 
 
 class Layout(Protocol):

@@ -39,7 +39,6 @@ def view_of(model: ChoiceModel, example: Example, choice: int) -> View:
 
 
 def trace_layers(model: ChoiceModel, batch: dict[str, Tensor]) -> list[Layer]:
-    model.network.set_attn_implementation("eager")  # the others do not return their weights
     with torch.no_grad(), _recording(model) as (values, projections):
         attentions = model.runner.run(batch, output_attentions=True).attentions
     rows, width = batch["input_ids"].shape
@@ -95,6 +94,8 @@ def _recording(model: ChoiceModel) -> Iterator[tuple[list[Tensor], list[Tensor]]
         projections.append(module.weight)
 
     with ExitStack() as hooks:
+        hooks.callback(model.network.set_attn_implementation, model.config._attn_implementation)
+        model.network.set_attn_implementation("eager")  # the others do not return their weights
         for name, module in model.network.base_model.named_modules():
             if architecture and name.endswith(architecture.value):
                 hooks.enter_context(module.register_forward_hook(note_value))

@@ -16,10 +16,10 @@ from hf_mcqa.explain.attention import attention_maps, view_of
 from hf_mcqa.explain.kinds import question_kind
 from hf_mcqa.explain.page import Page, packed_shades, render
 from hf_mcqa.explain.words import join_words
-from hf_mcqa.inference.answers import Answer
-from hf_mcqa.inference.commands import read_for
+from hf_mcqa.inference.commands import Model, predictor_for, read_for
 from hf_mcqa.inference.options import PredictOptions
 from hf_mcqa.inference.predictor import Predictor
+from hf_mcqa.runs.answers import Answer
 
 logger = logging.getLogger(__name__)
 
@@ -29,26 +29,27 @@ _WEIGHTS_A_HEAD = 100_000
 
 
 def run_explain(
-    model: str | os.PathLike[str] | None,
+    model: Model | None,
     test: Source,
     output_file: str | os.PathLike[str] | None = None,
     options: PredictOptions | None = None,
     group_by: Sequence[str] = (),
     max_questions: int = 500,
     overwrite: bool = False,
+    tokenizer: Any = None,
 ) -> Page:
     """Answer every question, and show where the model looked for the first `max_questions`."""
     options = options or PredictOptions()
     if max_questions < 1:
         raise SettingsError("--max_questions must be at least 1.")
-    path = check_output(output_file, overwrite, (".html", ".htm")) if output_file else None
-    (name,), questions = read_for(model, test, options, "optional")
+    path = check_output(output_file, overwrite, (".html", ".htm"), [test]) if output_file else None
+    (model,), questions = read_for(model, test, options, "optional")
     for column in group_by:
         if not any(column in question.columns for question in questions):
             raise SettingsError(
                 f"--group_by {column}: the other columns are {', '.join(questions[0].columns) or 'none'}."
             )
-    predictor = Predictor.from_pretrained(name, options)
+    predictor = predictor_for(model, options, tokenizer)
     answers = list(predictor.stream(questions))
 
     cards: list[dict[str, Any]] = []
@@ -65,7 +66,8 @@ def run_explain(
         logger.warning("%s The summary counts them all.", note)
     source = "the blank" if predictor.model.settings.layout == "cloze" else "where the score is read"
     summary = _summary(predictor, questions, answers, group_by)
-    page = render({"model": Path(name).name, "source": source, "note": note, "summary": summary, "cards": cards})
+    name = Path(predictor.model.name_or_path).name
+    page = render({"model": name, "source": source, "note": note, "summary": summary, "cards": cards})
     if path:
         write_text(path, page.html)
     return page
@@ -82,7 +84,7 @@ def _cards(predictor: Predictor, answered: Iterable[tuple[Question, Answer]]) ->
             wanted += [(row, c, view_of(model, example, c)) for c in dict.fromkeys(shown) if c is not None]
         views = defaultdict(list)
         for group in chunks(wanted, max(1, _WEIGHTS_A_HEAD // max(len(view.tokens.ids) for _, _, view in wanted) ** 2)):
-            with predictor.scorer.precision():
+            with predictor.scorer.precision(), predictor.scorer.explaining_memory():
                 maps = attention_maps(model, [view for _, _, view in group], collator.batcher.pad_id)
             for (row, choice, view), attention in zip(group, maps, strict=True):
                 words, specials = join_words(collator.tokenize.tokenizer, view.tokens.ids)

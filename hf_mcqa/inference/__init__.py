@@ -5,7 +5,6 @@ from hf_mcqa.imports import lazy_exports
 __all__, __getattr__ = lazy_exports(
     __name__,
     {
-        "answers": ["Answer"],
         "commands": ["run_evaluate", "run_predict"],
         "inspection": ["run_inspect"],
         "options": ["PredictOptions"],

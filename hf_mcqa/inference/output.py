@@ -13,7 +13,7 @@ from hf_mcqa.data.marks import shift_mark
 from hf_mcqa.data.records import RecordForm
 from hf_mcqa.data.writing import TABLE_SUFFIXES, check_output, write_json_lines, write_table
 from hf_mcqa.errors import SettingsError
-from hf_mcqa.inference.answers import Answer
+from hf_mcqa.runs.answers import Answer
 
 _ADDED = ("predicted", "probability", "result")
 
@@ -22,15 +22,14 @@ def check_answers_file(
     name: str | os.PathLike[str] | None,
     output_format: str,
     overwrite: bool,
+    inputs: Iterable[object],
     suffixes: tuple[str, ...] = (".jsonl", ".json", *TABLE_SUFFIXES),
 ) -> Path | None:
     if name is None and output_format == "leaderboard":
         raise SettingsError("--output_format leaderboard needs an --output_file.")
-    return (
-        None
-        if name is None
-        else check_output(name, overwrite, (".csv",) if output_format == "leaderboard" else suffixes)
-    )
+    if name is None:
+        return None
+    return check_output(name, overwrite, (".csv",) if output_format == "leaderboard" else suffixes, inputs)
 
 
 def write_plain_answers(path: Path, output_format: str, answers: Iterable[Answer]) -> None:

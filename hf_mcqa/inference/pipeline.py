@@ -7,9 +7,9 @@ from transformers import Pipeline
 from transformers.pipelines import PIPELINE_REGISTRY
 
 from hf_mcqa.data import Question
-from hf_mcqa.inference.options import PredictOptions
 from hf_mcqa.inference.predictor import Predictor
-from hf_mcqa.modeling.loading import Checkpoint, adopt
+from hf_mcqa.modeling.borrowing import Loan
+from hf_mcqa.modeling.loading import Checkpoint
 from hf_mcqa.modeling.model import ChoiceModel
 from hf_mcqa.modeling.options import ModelOptions
 
@@ -24,8 +24,9 @@ class MultipleChoicePipeline(Pipeline):
     _load_processor = _load_image_processor = _load_video_processor = _load_feature_extractor = False
 
     def __init__(self, model: Any, **kwargs: Any) -> None:
-        super().__init__(model if isinstance(model, ChoiceModel) else adopt(model, ModelOptions()), **kwargs)
-        self.predictor = Predictor(self.model, self.tokenizer, PredictOptions(device=str(self.device)))
+        # Pipeline moves its model, and saves it when asked: so that is neither the caller's nor the predictor's.
+        super().__init__(Loan(model, ModelOptions()).model, **kwargs)
+        self.predictor = Predictor(model, self.tokenizer, device=str(self.device))
 
     def __call__(self, inputs: Any = None, batch_size: int | None = None, **fields: Any) -> Any:
         inputs = fields if inputs is None else inputs

@@ -9,16 +9,19 @@ from typing import Any
 
 from hf_mcqa.data import Question, Source, load_questions
 from hf_mcqa.data.blanks import has_blank
+from hf_mcqa.encoding.choices import TextLayout
 from hf_mcqa.encoding.collators import collator_for, report_truncation
 from hf_mcqa.encoding.examples import Cut
-from hf_mcqa.errors import DataError, SettingsError
-from hf_mcqa.inference.answers import Answer
+from hf_mcqa.errors import DataError
 from hf_mcqa.inference.options import PredictOptions
 from hf_mcqa.inference.scoring import Scorer
-from hf_mcqa.knowledge.evidence import check_layout, open_index, with_evidence
+from hf_mcqa.knowledge.evidence import check_layout, open_index, require_evidence, with_evidence
+from hf_mcqa.modeling.borrowing import snapshot
 from hf_mcqa.modeling.loading import Checkpoint, require_trained
 from hf_mcqa.modeling.model import ChoiceModel
-from hf_mcqa.modeling.record import read_record, record_form
+from hf_mcqa.options import with_flags
+from hf_mcqa.runs.answers import Answer
+from hf_mcqa.runs.model_folder import record_form
 
 logger = logging.getLogger(__name__)
 
@@ -31,26 +34,35 @@ class Predictor:
     'goes'
     """
 
-    def __init__(self, model: ChoiceModel, tokenizer: Any, options: PredictOptions | None = None) -> None:
-        require_trained(model)
-        self.options = options or PredictOptions()
-        self.model = model
-        self.record = read_record(model.config)
-        self.form = record_form(self.record)
-        self.collator = collator_for(tokenizer, model.settings, model.packing)
-        self.index = open_index(self.options)
-        self.scorer = Scorer(model, self.options.device, self.options.dtype, self.options.batch_tokens)
+    def __init__(self, model: Any, tokenizer: Any = None, options: PredictOptions | None = None, **flags: Any) -> None:
+        """Answer with a model in memory: a stock transformers model, or a trainer's. Its weights are copied, so it is
+        neither changed nor followed. The tokenizer is by default its checkpoint's. `flags` are the fields of
+        `PredictOptions`."""
+        options = with_flags(options or PredictOptions(), flags)
+        ours = snapshot(model, options)
+        tokenizer = tokenizer or Checkpoint(replace(options, model_name_or_path=ours.name_or_path)).tokenizer()
+        self._take_over(ours, tokenizer, options)
 
     @classmethod
     def from_pretrained(
         cls, name_or_path: str | os.PathLike[str], options: PredictOptions | None = None, **flags: Any
     ) -> "Predictor":
         """Load a run's folder, a Hub name, or a plain masked LM. `flags` are the fields of `PredictOptions`."""
-        options = replace(options or PredictOptions(), model_name_or_path=str(name_or_path), **flags)
+        options = with_flags(options or PredictOptions(), flags | {"model_name_or_path": str(name_or_path)})
         checkpoint = Checkpoint(options)
         model = checkpoint.answering_model()
         logger.info("Using %s with the %s layout.", name_or_path, model.settings.layout)
-        return cls(model, checkpoint.tokenizer(), options)
+        predictor = cls.__new__(cls)  # no one else has this model, so it needs no copy
+        predictor._take_over(model, checkpoint.tokenizer(), options)
+        return predictor
+
+    def _take_over(self, model: ChoiceModel, tokenizer: Any, options: PredictOptions) -> None:
+        require_trained(model)
+        self.options, self.model = options, model
+        self.form = record_form(model.notes)
+        self.collator = collator_for(tokenizer, model.settings, model.packing, model.classes)
+        self.index = open_index(options)
+        self.scorer = Scorer(model, options.device, options.dtype, options.batch_tokens)
 
     def predict(self, questions: Source | Question | Mapping[str, Any]) -> list[Answer]:
         """One answer for each question, in order. Takes a path, a data set, a list, or a single question."""
@@ -74,15 +86,14 @@ class Predictor:
                 f"Question {odd.id} ({odd.stem[:60]!r}) does not have exactly one blank, such as ___. {name} can only "
                 "fill blanks: it has no trained multiple-choice head. For other questions, run hf-mcqa train first."
             )
-        if layout == "text":
-            labels = tuple(label for _, label in sorted(self.model.config.id2label.items()))
-            if odd := next((question for question in questions if question.choices != labels), None):
-                raise DataError(f"Question {odd.id}: {name} is a classifier, so the choices must be {list(labels)}.")
+        if isinstance(self.collator.layout, TextLayout):
+            for question in questions:
+                self.collator.layout.outputs(question)
         self.collator.check_coverage(questions)
-        count = self.options.evidence_count or self.record.get("evidence_count")
         if self.index:
             check_layout(layout)
+            count = self.options.evidence_count or self.model.notes.get("evidence_count")
             return with_evidence(questions, self.index, count)
-        if self.record.get("uses_evidence") and questions and not questions[0].evidence:
-            raise SettingsError(f"{name} was trained with retrieved evidence. Pass the same --index.")
+        if self.model.notes.get("uses_evidence"):
+            require_evidence(questions, name)
         return questions

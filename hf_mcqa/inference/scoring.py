@@ -1,6 +1,7 @@
 """Scoring many questions without gradients, in batches of a fixed number of tokens."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from itertools import chain
 
 import numpy as np
@@ -14,15 +15,15 @@ from hf_mcqa.encoding.cloze import ClozeLayout
 from hf_mcqa.encoding.collators import Collator
 from hf_mcqa.encoding.examples import Cut, Example, Tokens
 from hf_mcqa.errors import SettingsError
-from hf_mcqa.modeling.allocator import reusing_freed_memory
-from hf_mcqa.modeling.cpu_kernels import FrozenLinear
-from hf_mcqa.modeling.devices import find_device, has_native_bf16
+from hf_mcqa.modeling.cpu_kernels import FrozenLinear, limit_kernel_caches
+from hf_mcqa.modeling.devices import explaining_out_of_memory, find_device, has_native_bf16
 from hf_mcqa.modeling.model import ChoiceModel
 
 _QUESTIONS_IN_MEMORY = 512
 # A candidate is close if its log-probability is within this of the best one's.
 _CLOSE = 4.0
 _SHORT = 32
+_ADVICE = "Lower --batch_tokens or --max_seq_length, or choose a smaller model."
 
 
 class Scorer:
@@ -38,8 +39,15 @@ class Scorer:
         self.device = find_device(device)
         self.dtype = getattr(torch, dtype or ("bfloat16" if has_native_bf16(self.device) else "float32"))
         self.batch_tokens = batch_tokens or (1_024 if self.device.type == "cpu" else 16_384)
-        self.model = model.to(self.device).eval().requires_grad_(False)
-        self._cast_weights()
+        if self.device.type == "cpu":
+            limit_kernel_caches()
+        with self.explaining_memory():
+            self.model = model.to(self.device).eval().requires_grad_(False)
+            self._cast_weights()
+        model.is_cast = self.dtype != torch.float32
+
+    def explaining_memory(self) -> AbstractContextManager[None]:
+        return explaining_out_of_memory(SettingsError, _ADVICE)
 
     def _cast_weights(self) -> None:
         """Once, where autocast would do it on every call. The pooled heads stay in fp32."""
@@ -61,21 +69,26 @@ class Scorer:
         """Each question with its choices' scores and what was cut from it, in order."""
         layout = collator.layout
         for chunk in chunks(questions, _QUESTIONS_IN_MEMORY):
-            examples = layout.encode(chunk)
-            scores = self._scores(examples, collator)
-            if isinstance(layout, ClozeLayout) and layout.looks_twice:
-                self._look_again(examples, scores, layout, collator)
+            with self.explaining_memory():
+                examples = layout.encode(chunk)
+                scores = self._scores(examples, collator)
+                if isinstance(layout, ClozeLayout) and layout.looks_twice:
+                    self._look_again(examples, scores, layout, collator)
             yield from zip(chunk, scores, (example.cut for example in examples), strict=True)
 
     def _scores(self, examples: list[Example], collator: Collator) -> list[np.ndarray]:
         share = self.model.settings.layout == "cloze"
-        groups = list(self._groups(examples, share))
+        owned = [(index, part) for index, example in enumerate(examples) for part in example.parts(self.batch_tokens)]
+        parts = [part for _, part in owned]
+        groups = list(self._groups(parts, share))
         # Everything is queued before anything is fetched, so a GPU works while the next batch is packed.
-        with reusing_freed_memory(self.device):
-            batches = (collator.batcher([examples[index] for index in group], share) for group in groups)
-            queued = [self._score(batch, collator.layout.normalised) for batch in batches]
-        rows = dict(zip(chain(*groups), chain(*(scores.cpu().numpy() for scores in queued)), strict=True))
-        return [rows[index][: example.choices] for index, example in enumerate(examples)]
+        batches = (collator.batcher([parts[index] for index in group], share) for group in groups)
+        queued = [self._score(batch, collator.layout.normalised) for batch in batches]
+        totals = [np.zeros(example.choices, dtype=np.float32) for example in examples]
+        for index, row in zip(chain(*groups), chain(*(scores.cpu().numpy() for scores in queued)), strict=True):
+            owner, part = owned[index]
+            totals[owner] += row[: part.choices]
+        return totals
 
     def _look_again(
         self, examples: list[Example], scores: list[np.ndarray], layout: ClozeLayout, collator: Collator
@@ -114,9 +127,9 @@ class Scorer:
             yield group
 
     def _score(self, batch: Batch, normalised: bool) -> torch.Tensor:
-        inputs = {name: tensor.to(self.device, non_blocking=True) for name, tensor in batch.items()}
-        try:
-            with torch.no_grad(), self.precision():
-                return self.model(**inputs, normalised=normalised).logits
-        except torch.OutOfMemoryError:
-            raise SettingsError("Out of memory. Lower --batch_tokens or --max_seq_length.") from None
+        # Only CUDA keeps a copy's source alive; on a Mac, a copy that does not wait can read freed memory.
+        inputs = {
+            name: tensor.to(self.device, non_blocking=self.device.type == "cuda") for name, tensor in batch.items()
+        }
+        with torch.no_grad(), self.precision():
+            return self.model(**inputs, normalised=normalised).logits

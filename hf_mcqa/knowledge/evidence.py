@@ -26,6 +26,14 @@ def check_layout(layout: str | None) -> None:
         raise SettingsError(f"--index adds sentences to each choice, which the {layout} layout cannot read.")
 
 
+def require_evidence(questions: Iterable[Question], model: str) -> None:
+    """Refuse to score a model that was trained with evidence on questions that have none."""
+    if bare := next((question for question in questions if not question.evidence), None):
+        raise SettingsError(
+            f"{model} is trained with retrieved evidence, and question {bare.id} has none. Pass the same --index."
+        )
+
+
 def with_evidence(questions: Iterable[Question], index: "SentenceIndex", count: int | None) -> Iterator[Question]:
     for chunk in chunks(questions, 256):
         found = index.search([(q.stem, q.choices) for q in chunk], count or DEFAULT_EVIDENCE_COUNT)

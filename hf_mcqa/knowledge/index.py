@@ -28,9 +28,9 @@ class SentenceIndex:
         self.path = Path(path).expanduser()
         try:
             record = json.loads((self.path / INDEX_FILE).read_text(encoding="utf-8"))
-            check_format(record["format"], FORMAT, self.path)
             self.size, shards = record["sentences"], record["shards"]
-        except (OSError, json.JSONDecodeError, KeyError):
+            check_format(record["format"], FORMAT, self.path)
+        except (OSError, UnicodeError, json.JSONDecodeError, KeyError, TypeError):
             raise DataError(f"{self.path} is not an index. Build one with hf-mcqa index.") from None
         self.shards = [Shard(shard_folder(self.path, number)) for number in range(shards)]
         self.to_terms = Terms()

@@ -1,6 +1,8 @@
 """Layers for CPUs, where PyTorch draws dropout masks one number at a time and rearranges weights on every call."""
 
-from functools import lru_cache
+import math
+import os
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,8 +13,12 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import eager_mask
 
+from hf_mcqa.modeling.devices import has_native_bf16
+
+_KERNELS_KEPT = 64
 _ATTENTION = "hf_mcqa"
-_FEWEST_WINDOWS = 2**21
+_POOL_STEP, _FEWEST_WINDOWS = 2**22, 2**21
+_pools: dict[tuple[float, torch.dtype], Tensor] = {}
 # Without gradients, the fused kernel wins once the scores no longer fit in the cache.
 _WIDEST_UNFUSED = 192
 
@@ -21,14 +27,25 @@ def keep_mask(like: Tensor, p: float) -> Tensor:
     """Ones and zeros, the zeros with probability `p`: a window into a pool of independent draws, at a place that the
     global generator picks. So a mask takes neither time to draw nor memory to keep."""
     count = like.numel()
-    pool = _pool(1 << (count + _FEWEST_WINDOWS).bit_length(), p, like.dtype)
-    start = int(torch.randint(len(pool) - count, ()))
-    return pool[start : start + count].view(like.shape)
+    places = max(_POOL_STEP - count, _FEWEST_WINDOWS)
+    start = int(torch.randint(places, ()))
+    return _pool(places + count, p, like.dtype)[start : start + count].view(like.shape)
 
 
-@lru_cache(maxsize=16)
+def free_dropout_pools() -> None:
+    _pools.clear()
+
+
 def _pool(size: int, p: float, dtype: torch.dtype) -> Tensor:
-    return torch.from_numpy(np.random.default_rng(size).random(size, dtype=np.float32) >= p).to(dtype)
+    """At least `size` draws. A longer pool starts with the shorter one, so no mask depends on those before it."""
+    pool = _pools.get((p, dtype))
+    if pool is None or len(pool) < size:
+        rng = np.random.default_rng(_POOL_STEP)
+        pool = torch.empty(math.ceil(size / _POOL_STEP) * _POOL_STEP, dtype=dtype)
+        for part in pool.split(_POOL_STEP):
+            part.copy_(torch.from_numpy(rng.random(_POOL_STEP, dtype=np.float32) >= p))
+        _pools[p, dtype] = pool
+    return pool
 
 
 class QuickDropout(nn.Dropout):
@@ -69,6 +86,24 @@ def attention(
     p = options.get("dropout", 0.0)
     mixed = ((weights * keep_mask(weights, p)) @ value).mul_(1 / (1 - p)) if p else weights @ value
     return mixed.transpose(1, 2).contiguous(), None
+
+
+@cache
+def limit_kernel_caches() -> None:
+    """Have oneDNN keep the kernels of few shapes. Packed batches seldom repeat one, and 1,024 of them take 900 MB.
+
+    The limit can only be given through the environment, which each cache reads once, when it is first used.
+    """
+    names = [name for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY") if name not in os.environ]
+    os.environ.update(dict.fromkeys(names, str(_KERNELS_KEPT)))
+    try:
+        square = torch.zeros(64, 64, dtype=torch.bfloat16)
+        functional.gelu(square @ square)
+        if torch.backends.mkldnn.is_available() and has_native_bf16(square.device):
+            FrozenLinear(nn.utils.skip_init(nn.Linear, 64, 64, bias=False), rows=64)(square)
+    finally:
+        for name in names:
+            del os.environ[name]
 
 
 def use_quick_kernels(network: Any, pluggable_attention: bool) -> None:

@@ -1,8 +1,17 @@
 """Which device and precision to use when the user names none."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
-from hf_mcqa.errors import SettingsError
+from hf_mcqa.errors import McqaError, SettingsError
+
+# How PyTorch says so on Linux and macOS, on Windows, on Apple's GPUs (twice), in C++, and on XLA.
+_OUT_OF_MEMORY = re.compile(
+    "allocate memory|not enough memory|out of memory|Invalid buffer size|bad.alloc|RESOURCE_EXHAUSTED", re.IGNORECASE
+)
 
 
 def find_device(name: str | torch.device | None = None) -> torch.device:
@@ -21,6 +30,17 @@ def has_native_bf16(device: torch.device) -> bool:
     if device.type == "cpu":
         return torch.cpu._is_avx512_bf16_supported()  # every CPU with AMX has it too
     return device.type == "xla"
+
+
+@contextmanager
+def explaining_out_of_memory(kind: type[McqaError], advice: str) -> Iterator[None]:
+    """Turn running out of memory, on any device, into an error of ours."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, MemoryError | torch.OutOfMemoryError) or _OUT_OF_MEMORY.search(str(error)):
+            raise kind(f"Out of memory. {advice}") from error
+        raise
 
 
 def run_pending(device: torch.device) -> None:

@@ -22,12 +22,15 @@ def native_scores(network: Any, runner: EncoderRunner, batch: Batch) -> Tensor:
 
 
 def class_scores(network: Any, runner: EncoderRunner, batch: Batch) -> Tensor:
-    """The architecture's own classification head."""
+    """The architecture's own classification head. Each read's token is the class that its choice names."""
     if runner.architecture and "attention_mask" not in batch:
         scores = _pooled_head(runner.architecture.text_head, network, runner, batch)
     else:
         scores = network(**runner.inputs(batch)).logits
-    return scores.flatten(1)[: len(batch["choice_mask"])].float()
+    slots = batch["read_slots"]
+    questions, choices = batch["choice_mask"].shape
+    sequences = (slots // choices).clamp(max=questions - 1)
+    return _sum_by_slot(scores.flatten(1)[sequences, batch["read_tokens"]], slots, batch)
 
 
 def last4_scores(scorer: nn.Module, runner: EncoderRunner, batch: Batch) -> Tensor:

@@ -16,16 +16,15 @@ from transformers.utils import cached_file
 from hf_mcqa.encoding.settings import ScoringOptions
 from hf_mcqa.errors import McqaError, ModelError, SettingsError
 from hf_mcqa.modeling.architectures import position_offset
-from hf_mcqa.modeling.model import ChoiceModel
+from hf_mcqa.modeling.model import ChoiceModel, class_names, knows_classes, notes_in
 from hf_mcqa.modeling.options import ModelOptions
-from hf_mcqa.modeling.record import read_record
-from hf_mcqa.modeling.saving import HEADS_FILE
 from hf_mcqa.options import pick
+from hf_mcqa.runs.model_folder import HEADS_FILE, read_record
 
 logger = logging.getLogger(__name__)
 
 DEFAULT_MAX_LENGTH = 512
-_TASK_CLASSES = {"pair": "MultipleChoice", "cloze": "MaskedLM", "text": "SequenceClassification"}
+TASK_CLASSES = {"pair": "MultipleChoice", "cloze": "MaskedLM", "text": "SequenceClassification"}
 
 
 class Checkpoint:
@@ -57,22 +56,21 @@ class Checkpoint:
         settings = resolve_settings(self.options, self.record, layout or ("pair" if network is None else "cloze"))
         untrained: set[str] = set()
         if network is None:
-            task = _TASK_CLASSES[str(settings.layout)] if settings.pooling in (None, "native") else ""
-            names = {"id2label": dict(enumerate(labels)), "label2id": {n: i for i, n in enumerate(labels)}}
-            network, untrained = self._network(task, **(names if labels else {}))
+            task = TASK_CLASSES[str(settings.layout)] if settings.pooling in (None, "native") else ""
+            is_known = knows_classes(list(self.config.id2label.values()), labels)
+            network, untrained = self._network(task, **({} if is_known else class_names(labels)))
         model = wrap(network, settings, self.options.packing)
-        model.untrained = untrained if model.scorer is None else self._load_scorer(model)
+        model.untrained = untrained if model.scorer is None else self.load_scorer(model)
         if self.record.get("layout") == settings.layout:
             model.untrained |= set(self.record.get("untrained", ()))
+            model.notes = notes_in(self.record)
         return model
 
     def answering_model(self) -> ChoiceModel:
         """The model with whichever head it has, before any question is known."""
         is_stock_chooser = any(name.endswith("MultipleChoice") for name in self.config.architectures or ())
         model = self.model(has_blanks=not is_stock_chooser)
-        # A fine-tuned model answers by the rule it was trained with; any other by the most accurate one.
-        if model.settings.layout == "cloze" and not (self.options.scoring or self.record.get("scoring")):
-            model.settings.scoring = "in_context"
+        model.choose_answering_rule(self.options.scoring or self.record.get("scoring"))
         return model
 
     def _network(self, task: str, **config: Any) -> tuple[Any, set[str]]:
@@ -110,7 +108,8 @@ class Checkpoint:
             "FacebookAI/roberta-base or answerdotai/ModernBERT-base."
         )
 
-    def _load_scorer(self, model: ChoiceModel) -> set[str]:
+    def load_scorer(self, model: ChoiceModel) -> set[str]:
+        """Load our own head, if this checkpoint has the one that `model` needs. Returns what stays untrained."""
         if (self.record.get("layout"), self.record.get("pooling")) != (model.settings.layout, model.settings.pooling):
             return {"scorer"}
         with self._loading():
@@ -160,19 +159,6 @@ def wrap(network: Any, settings: ScoringOptions, packing: bool) -> ChoiceModel:
     if limit and length > limit:
         raise SettingsError(f"--max_seq_length is {length}, but {network.name_or_path} takes {limit} tokens at most.")
     return ChoiceModel(network, replace(settings, max_seq_length=length), packing)
-
-
-def adopt(network: Any, options: ModelOptions) -> ChoiceModel:
-    """Our model around a stock one that the user loaded. Its class says what the task is."""
-    layouts = [layout for layout, task in _TASK_CLASSES.items() if type(network).__name__.endswith(task)]
-    if not layouts:
-        raise ModelError(f"Expected a model for {' or '.join(_TASK_CLASSES.values())}, not {type(network).__name__}.")
-    settings = resolve_settings(options, read_record(network.config), options.layout or layouts[0])
-    if settings.pooling in ("last4", "choice_mean"):
-        return wrap(network.base_model.float(), settings, options.packing)
-    if settings.layout != layouts[0]:
-        raise SettingsError(f"A {type(network).__name__} cannot serve the {settings.layout} layout.")
-    return wrap(network.float(), settings, options.packing)
 
 
 def require_trained(model: ChoiceModel) -> None:

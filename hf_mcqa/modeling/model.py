@@ -1,6 +1,7 @@
 """One model for every task: a stock transformers network, and the heads that score questions with it."""
 
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,12 @@ from hf_mcqa.modeling import heads, saving
 from hf_mcqa.modeling.architectures import find_architecture
 from hf_mcqa.modeling.cpu_kernels import use_quick_kernels
 from hf_mcqa.modeling.encoder import EncoderRunner
+from hf_mcqa.runs.model_folder import read_trained_on
 
 #: The score of a choice that a question does not have. Finite, so that 0 * its log-probability is 0.
 ABSENT = -1e9
+#: The poolings whose head is ours.
+OWN_POOLINGS = ("last4", "choice_mean")
 _SCORER_DROPOUT = 0.1
 
 
@@ -40,10 +44,12 @@ class ChoiceModel(PreTrainedModel):
         self._no_split_modules = {
             type(m).__name__ for m in network.modules() if isinstance(m, GradientCheckpointingLayer)
         }
-        self.is_sharded = False
+        self.is_sharded = self.is_cast = False
         self.name_or_path = network.name_or_path
         #: Modules whose weights the checkpoint lacked.
         self.untrained: set[str] = set()
+        #: The digests of the questions that it has been trained on.
+        self.trained_on = read_trained_on(network.name_or_path)
         #: Further facts to save with the settings.
         self.notes: dict[str, Any] = {}
         # Other views of the same weights, kept where nn.Module does not register them a second time.
@@ -58,7 +64,7 @@ class ChoiceModel(PreTrainedModel):
             use_quick_kernels(network, architecture.pluggable_attention and implementation != "eager")
 
         self.scorer = None
-        if settings.pooling in ("last4", "choice_mean"):
+        if settings.pooling in OWN_POOLINGS:
             layers = min(heads.LAST_LAYERS, self.config.num_hidden_layers + 1) if settings.pooling == "last4" else 1
             linear = nn.Linear(layers * self.config.hidden_size, 1, bias=False)  # softmax ignores a shared bias
             nn.init.normal_(linear.weight, std=0.02 / layers)
@@ -70,6 +76,40 @@ class ChoiceModel(PreTrainedModel):
         """Whether this model takes packed batches."""
         architecture = self.runner.architecture
         return self._packing and bool("masked_lm" not in self.views or (architecture and architecture.mlm_transform))
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """In the text layout, what each of the head's outputs stands for."""
+        return tuple(name for _, name in sorted(self.config.id2label.items())) if self.settings.layout == "text" else ()
+
+    def name_classes(self, names: Sequence[str], may_rename: bool) -> None:
+        """Name the head's outputs, unless it knows these classes already, in whatever order."""
+        is_unnamed = self.classes == tuple(f"LABEL_{index}" for index in range(len(self.classes)))
+        if knows_classes(self.classes, names) or not (is_unnamed or may_rename):
+            return
+        if len(names) != len(self.classes):
+            raise ModelError(f"{self.name_or_path} has {len(self.classes)} classes, and the questions {len(names)}.")
+        self.config.update(class_names(names))
+
+    def record(self) -> dict[str, Any]:
+        """What is saved in config.json."""
+        record = {name: value for name, value in asdict(self.settings).items() if value is not None} | self.notes
+        return record | ({"untrained": sorted(self.untrained)} if self.untrained else {})
+
+    def take_facts_from(self, other: "ChoiceModel") -> None:
+        """Become what a copy has become by training, its weights apart."""
+        self.settings, self.notes, self.trained_on = other.settings, dict(other.notes), other.trained_on
+        self.untrained = set(other.untrained)
+        self.config.update(class_names(other.classes) if other.classes else {})
+
+    def choose_answering_rule(self, wanted: str | None) -> None:
+        """A fine-tuned cloze model answers by the rule it was trained with; any other by the most accurate one."""
+        if self.settings.layout == "cloze":
+            self.settings = replace(self.settings, scoring=wanted or "in_context")
+
+    def require_intact(self) -> None:
+        if self.is_cast:
+            raise ModelError("This is a predictor's model, whose weights are cast for speed. Use the original.")
 
     def forward(
         self, labels: Tensor | None = None, perturbation: Tensor | None = None, masked_lm: bool = False, **batch: Any
@@ -125,11 +165,25 @@ class ChoiceModel(PreTrainedModel):
         keep_mlm_head: bool = False,
         **_: Any,
     ) -> None:
+        self.require_intact()
         if is_main_process:
-            record = {name: value for name, value in asdict(self.settings).items() if value is not None} | self.notes
-            record |= {"untrained": sorted(self.untrained)} if self.untrained else {}
             weights = state_dict or self.state_dict(keep_vars=True)
-            saving.save(self, Path(save_directory), record, weights, keep_mlm_head)
+            saving.save(self, Path(save_directory), self.record(), weights, keep_mlm_head)
+
+
+def notes_in(record: dict[str, Any]) -> dict[str, Any]:
+    """The `notes` of a model with this record."""
+    settings = {field.name for field in fields(ScoringOptions)}
+    return {name: value for name, value in record.items() if name not in (*settings, "untrained")}
+
+
+def knows_classes(known: Sequence[str], names: Sequence[str]) -> bool:
+    return {name.casefold() for name in names} <= {name.casefold() for name in known}
+
+
+def class_names(names: Sequence[str]) -> dict[str, Any]:
+    """A configuration's entries for these classes."""
+    return {"id2label": dict(enumerate(names)), "label2id": {name: index for index, name in enumerate(names)}}
 
 
 def _has_dropout(network: nn.Module) -> bool:

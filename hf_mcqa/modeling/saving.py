@@ -1,44 +1,56 @@
-"""A model's folder.
-
-    config.json, model.safetensors    the stock network; config.json holds our settings under `hf_mcqa`
-    heads.safetensors                 our own heads, if any
-    adapter/                          after LoRA, the adapter alone; model.safetensors has it merged in
+"""Writing a model's folder, and reading a checkpoint back. `runs/model_folder.py` lists the files.
 
 A network saved beside a head of ours is the bare encoder, so a stock task class reports its own head as missing.
 """
 
 import copy
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from hf_mcqa.modeling.record import write_record
-
-HEADS_FILE = "heads.safetensors"
-ADAPTER_FOLDER = "adapter"
-#: Everything a model and its tokenizer may consist of: what goes to the Hub, and what --overwrite removes.
-MODEL_FILES = [
-    "config.json",
-    "model.safetensors",
-    "model-*-of-*.safetensors",
-    "model.safetensors.index.json",
+from hf_mcqa.data.rows import visible_files
+from hf_mcqa.data.writing import move_over
+from hf_mcqa.errors import SettingsError
+from hf_mcqa.runs.model_folder import (
+    ADAPTER_CONFIG,
+    ADAPTER_FOLDER,
+    ADAPTER_WEIGHTS,
     HEADS_FILE,
-    f"{ADAPTER_FOLDER}/adapter_config.json",
-    f"{ADAPTER_FOLDER}/adapter_model.safetensors",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    "vocab.txt",
-    "vocab.json",
-    "merges.txt",
-    "spiece.model",
-    "spm.model",
-    "sentencepiece.bpe.model",
-    "entity_vocab.json",
-]
+    find_record,
+    write_record,
+    write_trained_on,
+)
+
+_OWN_HEADS = ("scorer.", "mlm_head.")
+
+
+@contextmanager
+def replacing_model(folder: Path) -> Iterator[Path]:
+    """Yield a scratch folder whose files, once all are whole, replace the model in `folder`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".saving-") as name:
+        scratch = Path(name)
+        yield scratch
+        if find_record(str(folder)):  # parts of our earlier model would pass for this one's
+            for part in (HEADS_FILE, ADAPTER_CONFIG, ADAPTER_WEIGHTS):
+                if not (scratch / part).exists():
+                    (folder / part).unlink(missing_ok=True)
+        for file in visible_files(scratch):
+            target = folder / file.relative_to(scratch)
+            target.parent.mkdir(exist_ok=True)
+            move_over(file, target)
+
+
+def weight_files(model: Any) -> list[str]:
+    """Patterns for the files that `restore` needs."""
+    has_heads = any(name.startswith(_OWN_HEADS) for name, _ in model.named_parameters())
+    network = ADAPTER_WEIGHTS if "peft" in model.views else "model*.safetensors"
+    return ["config.json", network, *([HEADS_FILE] if has_heads else [])]
 
 
 def save(model: Any, folder: Path, record: dict[str, Any], weights: dict[str, Tensor], keep_mlm_head: bool) -> None:
@@ -53,7 +65,8 @@ def save(model: Any, folder: Path, record: dict[str, Any], weights: dict[str, Te
         prefix = "network."
         network_weights = {name.removeprefix(prefix): w for name, w in weights.items() if name.startswith(prefix)}
         model.network.save_pretrained(folder, state_dict=network_weights)
-    own = ("scorer.", "mlm_head.") if keep_mlm_head else ("scorer.",)
+    write_trained_on(folder, model.trained_on)
+    own = _OWN_HEADS if keep_mlm_head else "scorer."
     # named_parameters leaves out the decoder's matrix where it is the embeddings'.
     if names := [name for name, _ in model.named_parameters() if name.startswith(own)]:
         save_file({name: weights[name].contiguous() for name in names}, folder / HEADS_FILE)
@@ -66,13 +79,26 @@ def _on_cpu(weights: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def restore(model: Any, folder: Path) -> None:
-    """Put a checkpoint's weights into the model that wrote it."""
-    if adapted := model.views.get("peft"):
-        from peft import set_peft_model_state_dict
+    """Put a checkpoint's weights into a model like the one that wrote it."""
+    recorded, record = find_record(str(folder)), model.record()
+    for name in ("layout", "pooling"):
+        if recorded and recorded.get(name) != record.get(name):
+            raise SettingsError(f"Cannot resume from {folder}: its {name} is {recorded.get(name)}.")
+    if ("peft" in model.views) != (folder / ADAPTER_WEIGHTS).exists():
+        raise SettingsError(f"Cannot resume from {folder}: it was trained with another --use_peft.")
+    try:
+        if adapted := model.views.get("peft"):
+            from peft import set_peft_model_state_dict
 
-        set_peft_model_state_dict(adapted, load_file(folder / ADAPTER_FOLDER / "adapter_model.safetensors"))
-    else:
-        # Through the stock loader, since names on disk may differ from those in memory.
-        model.network.load_state_dict(type(model.network).from_pretrained(folder).state_dict())
-    if (folder / HEADS_FILE).exists():
-        model.load_state_dict(load_file(folder / HEADS_FILE), strict=False)
+            set_peft_model_state_dict(adapted, load_file(folder / ADAPTER_WEIGHTS))
+        else:
+            # Through the stock loader, since names on disk may differ from those in memory.
+            network, report = type(model.network).from_pretrained(folder, output_loading_info=True)
+            if report["missing_keys"]:
+                raise RuntimeError(f"{min(report['missing_keys'])} is missing")
+            model.network.load_state_dict(network.state_dict())
+        if (folder / HEADS_FILE).exists():
+            model.load_state_dict(load_file(folder / HEADS_FILE), strict=False)
+    except RuntimeError as error:
+        raise SettingsError(f"Cannot resume from {folder}: its weights do not fit this model. {error}") from error
+    model.untrained.clear()

@@ -1,18 +1,21 @@
 """The labelled examples, the unlabelled pool and the validation set of a PET run."""
 
+import logging
 from dataclasses import replace
 
 import numpy as np
 
 from hf_mcqa.data import QuestionSet, load_questions
 from hf_mcqa.data.loading import Labels
-from hf_mcqa.data.splits import identity
+from hf_mcqa.data.splits import count_overlap, without_held_out
 from hf_mcqa.errors import SettingsError
 from hf_mcqa.pet.options import PetOptions
 from hf_mcqa.pet.selection import draw_evenly
 from hf_mcqa.pet.task import Task
 from hf_mcqa.training.arguments import MultipleChoiceArguments
-from hf_mcqa.training.run_data import RunData, report_overlap
+from hf_mcqa.training.run_data import RunData
+
+logger = logging.getLogger(__name__)
 
 _POOL_PER_LABEL = {"cpu": 250, "accelerator": 2_500}
 
@@ -38,14 +41,13 @@ def load_pet_data(task: Task, args: MultipleChoiceArguments, options: PetOptions
         classes = labelled.labels if task.form else [0] * len(labelled)
         labelled = labelled.select(draw_evenly(classes, options.num_labeled, rng))
     validation = load(args.validation_file, "required")[: args.max_eval_samples]
-    report_overlap(validation, labelled)
+    test = load(args.test_file, "optional")
+    for name, held_out in (("validation", validation), ("test", test)):
+        if overlap := count_overlap(held_out, labelled):
+            logger.warning("%d of %d %s questions are also in the training data.", overlap, len(held_out), name)
 
-    # What is scored must not be learned from, not even without its label.
-    pool, scored = load(args.unlabeled_file, "ignored"), set(map(identity, validation))
-    usable = [index for index, question in enumerate(pool) if identity(question) not in scored]
-    if pool and not usable:
-        raise SettingsError("Every unlabelled example is also a validation example. Name another --unlabeled_file.")
+    pool = without_held_out(load(args.unlabeled_file, "ignored"), [validation, test])
     per_label = _POOL_PER_LABEL["cpu" if args.use_cpu else "accelerator"]
     size = options.max_unlabeled_samples or per_label * (len(task.form.labels) if task.form else 4)
-    pool = QuestionSet(replace(pool[index], label=None) for index in sorted(rng.permutation(usable)[:size].tolist()))
-    return RunData(labelled, validation, load(args.test_file, "optional"), pool)
+    pool = QuestionSet(replace(pool[index], label=None) for index in sorted(rng.permutation(len(pool))[:size].tolist()))
+    return RunData(labelled, validation, test, pool)

@@ -1,11 +1,12 @@
 """PET's members: one masked LM for each pattern. Their scores are kept, so none is ever trained twice."""
 
 import gc
+import json
 import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
@@ -18,16 +19,26 @@ from hf_mcqa.encoding.collators import Collator
 from hf_mcqa.inference.scoring import Scorer
 from hf_mcqa.modeling.loading import Checkpoint
 from hf_mcqa.modeling.model import ABSENT, ChoiceModel
+from hf_mcqa.modeling.saving import replacing_model
 from hf_mcqa.pet.options import PetOptions
 from hf_mcqa.pet.patterns import pattern_collator
 from hf_mcqa.pet.task import Prompt
+from hf_mcqa.runs.identity import settings_identity
 from hf_mcqa.training.arguments import MultipleChoiceArguments
-from hf_mcqa.training.identity import settings_identity
+from hf_mcqa.training.options import TrainOptions
 from hf_mcqa.training.trainer import MultipleChoiceTrainer
 
 FORMAT = 1
 _EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 3, 30, 250
 _LEARNING_RATE = 1e-5
+
+
+def member_settings(args: MultipleChoiceArguments) -> dict[str, Any]:
+    """The settings that a member's name is a digest of. Format 1 took in flags that decide nothing; they are held at
+    their defaults, so that members keep their names whatever flags come and go."""
+    frozen = json.loads(Path(__file__).with_name("member_settings.json").read_text(encoding="utf-8"))
+    ours = {name: getattr(args, name) for name in frozen if name in TrainOptions.__dataclass_fields__}
+    return frozen | ours | settings_identity(args.to_dict(), args.world_size)
 
 
 class Member(NamedTuple):
@@ -39,9 +50,11 @@ class Member(NamedTuple):
 class Members:
     MAX_LENGTH = 256
 
-    def __init__(self, args: MultipleChoiceArguments, options: PetOptions, pool: Sequence[Question]) -> None:
+    def __init__(
+        self, args: MultipleChoiceArguments, options: PetOptions, pool: Sequence[Question], folder: Path
+    ) -> None:
         self.options, self.pool = options, pool
-        self.folder = Path(args.output_dir) / "members"
+        self.folder = folder
         self.args = args.changed(
             **{
                 "layout": "cloze",
@@ -56,6 +69,7 @@ class Members:
             **{"gradient_accumulation_steps": 1, "num_train_epochs": 1.0, "max_steps": -1, "freeze_embeddings": True},
             **{"save_strategy": "no", "eval_strategy": "no", "logging_strategy": "no", "load_best_model_at_end": False},
             **{"disable_tqdm": True, "report_to": "none", "push_to_hub": False, "stop_on_collapse": False},
+            eval_on_start=False,
         )
         self.checkpoint = Checkpoint(self.args)
         self.tokenizer = self.checkpoint.tokenizer()
@@ -74,17 +88,18 @@ class Members:
         args = self.args.changed(seed=seed, max_steps=self.steps(len(training)))
         sets = {"training": training, "companions": self._companions(training)} | scored
         key = fingerprint(
-            [FORMAT, settings_identity(args), asdict(prompt)]
+            [FORMAT, member_settings(args), asdict(prompt)]
             + [(name, fingerprint((q.to_dict(), q.columns) for q in questions)) for name, questions in sets.items()]
         )
         file, weights = self.folder / f"{key}.safetensors", self.folder / key
         wants_weights = bool(training) and self.options.keep_members
-        if not file.exists() or (wants_weights and not weights.exists()):
+        if not file.exists() or (wants_weights and not (weights / "model.safetensors").exists()):
             model = self._train(prompt, training, args) if training else self.checkpoint.model(has_blanks=True)
             if wants_weights:
                 model.notes["pretrained_only"] = True  # a plain masked LM: the pattern is not part of it
-                model.save_pretrained(weights)
-                self.tokenizer.save_pretrained(weights)
+                with replacing_model(weights) as scratch:
+                    model.save_pretrained(scratch)
+                    self.tokenizer.save_pretrained(scratch)
             scores = self._score(model, prompt, scored)
             with replacing(file) as scratch:
                 save_file(scores, scratch)

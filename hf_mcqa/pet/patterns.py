@@ -7,7 +7,7 @@ from typing import Any
 
 from hf_mcqa.data import Question
 from hf_mcqa.data.blanks import locate_blank
-from hf_mcqa.encoding.cloze import ClozeLayout, Frame, isolate
+from hf_mcqa.encoding.cloze import ClozeLayout, Frame, Gap, tokenize_gaps
 from hf_mcqa.encoding.collators import Collator
 from hf_mcqa.encoding.examples import Cut, Example, Read
 from hf_mcqa.encoding.settings import ScoringOptions
@@ -99,9 +99,8 @@ class PatternLayout(ClozeLayout):
         if not left:  # a byte-level vocabulary may know a word whole only after a space
             sizes = self.tokenize([*words, *(f" {word}" for word in words)])
             left = " " * (sum(len(sizes[f" {word}"]) - len(sizes[word]) for word in words) < 0)
-        fills = [left + word + right for word in words]
-        ids = self.tokenize([left.rstrip(), right, *fills, *others])
-        before, found, after = isolate(ids[left.rstrip()], [ids[fill] for fill in fills], ids[right])
+        ((before, found, after),) = tokenize_gaps(self.tokenize, [Gap(left, words, right)])
+        ids = self.tokenize(others)
         texts = [ids[text] for text in others]
         texts.insert(segment, (*before, self.mask, *after))
         text = (self.tokenize.pair if others else self.tokenize.single).fill(*texts)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,23 +12,23 @@ from hf_mcqa.data import Question, QuestionSet
 from hf_mcqa.data.store import fingerprint
 from hf_mcqa.data.writing import write_json_lines, write_table
 from hf_mcqa.errors import SettingsError
-from hf_mcqa.inference.answers import Answer, softmax
 from hf_mcqa.inference.metrics import score_task
-from hf_mcqa.inference.results import read_predictions
 from hf_mcqa.modeling.options import default_model
 from hf_mcqa.pet import report
 from hf_mcqa.pet.data import load_pet_data
 from hf_mcqa.pet.generations import generation_sizes, train_generations
-from hf_mcqa.pet.members import Members
+from hf_mcqa.pet.members import Members, member_settings
 from hf_mcqa.pet.options import PetOptions
 from hf_mcqa.pet.task import Task, load_task
+from hf_mcqa.runs.answers import Answer, softmax
+from hf_mcqa.runs.folder import Workplace
+from hf_mcqa.runs.results import read_predictions
 from hf_mcqa.training.arguments import MultipleChoiceArguments
-from hf_mcqa.training.identity import settings_identity
 from hf_mcqa.training.pretraining import run_pretraining
 from hf_mcqa.training.run import RunResult, run_in_folder, train_and_score
 from hf_mcqa.training.run_data import RunData
-from hf_mcqa.training.run_folder import RunFolder
 from hf_mcqa.training.trainer import MultipleChoiceTrainer
+from hf_mcqa.training.unsupported import check_evaluation
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +42,8 @@ def run_pet(args: MultipleChoiceArguments, options: PetOptions) -> RunResult:
     `mlm_alpha` to them alone."""
     if options.task is None:
         raise SettingsError("Name a task with --task.")
+    if args.resume_from_checkpoint and options.method == "patterns":
+        raise SettingsError("--method patterns trains nothing, so it takes no --resume_from_checkpoint.")
     if args.world_size > 1 or args.index or args.dataset_name:
         raise SettingsError("PET runs as one process on files: drop accelerate launch, --index and --dataset_name.")
     task = load_task(options.task, options.pattern_indices)
@@ -51,26 +54,26 @@ def run_pet(args: MultipleChoiceArguments, options: PetOptions) -> RunResult:
     data = load_pet_data(task, args, options)
     known = data.unlabeled or data.train or data.validation or ()
     args = args.changed(model_name_or_path=args.model_name_or_path or default_model(known))
-    identity = data.identity() | asdict(options) | {"task": fingerprint([asdict(task)])}
-    return run_in_folder(args, identity, lambda folder: _work(folder, task, data, args, options))
+    identity = data.identity | asdict(options) | {"task": fingerprint([asdict(task)])}
+    check_evaluation(args, bool(data.validation), MultipleChoiceTrainer.metric_names)
+    return run_in_folder(args, identity, lambda args, place: _work(place, task, data, args, options))
 
 
-def _work(folder: RunFolder, task: Task, data: RunData, args: Any, options: PetOptions) -> dict[str, Any]:
+def _work(place: Workplace, task: Task, data: RunData, args: Any, options: PetOptions) -> dict[str, Any]:
     labelled, pool, validation = data.train or (), data.unlabeled or (), data.validation or ()
     chosen = sorted(np.random.default_rng(0).permutation(len(validation))[: options.report_samples].tolist())
     sample = [validation[index] for index in chosen]
     sizes = generation_sizes(options, len(labelled), len(pool), len(task.form.labels) if task.form else 2)
-    args = args.changed(output_dir=str(folder.path))
-    members = None if options.method == "supervised" else Members(args, options, pool)
+    store = place.destination / "members"
+    members = None if options.method == "supervised" else Members(args, options, pool, store)
     if members:
         for prompt in task.prompts:  # mistakes in the task show now, not after the first member
             members.collator(prompt).check_coverage(pool or labelled or sample)
     logger.info("%s", _plan(task, data, options, sizes, members))
-    folder.begin(args.overwrite)
-    write_json_lines(folder.path / "labelled_examples.jsonl", (question.to_dict() for question in labelled))
+    write_json_lines(place.outputs / "labelled_examples.jsonl", (question.to_dict() for question in labelled))
     if options.pretrain_steps:
-        args = args.changed(model_name_or_path=_pretrain(pool, args, options.pretrain_steps))
-        members = members and Members(args, options, pool)
+        args = args.changed(model_name_or_path=_pretrain(pool, args, options.pretrain_steps, store))
+        members = members and Members(args, options, pool, store)
 
     rows: list[report.Row] = []
     metrics: dict[str, Any] = {}
@@ -80,20 +83,20 @@ def _work(folder: RunFolder, task: Task, data: RunData, args: Any, options: PetO
         rows = report.ablations(task, sample, generations) if sample else []
         if pool:
             logits = generations[-1].logits("pool", options.ensemble == "weighted", bool(options.centre_logits))
-            _write_pool(folder, task, pool, logits)
+            _write_pool(place, task, pool, logits)
             training = _soft_labelled(pool, logits, options.soft_label_temperature)
     if options.method != "patterns":
-        metrics = _train_classifier(folder, task, replace(data, train=training), args, options)
+        metrics = _train_classifier(place, task, replace(data, train=training), args, options)
         if validation:
-            predictions = np.array([row["prediction"] for row in read_predictions(folder.path, "eval")])
+            predictions = np.array([row["prediction"] for row in read_predictions(place.outputs, "eval")])
             metrics |= {f"eval_{name}": value for name, value in score_task(validation, predictions, task.form).items()}
             rows.append(report.ablation(task, sample, "result", report.CLASSIFIER, predictions[chosen]))
     if rows:
-        report.write_report(folder.path, task, rows, len(sample))
+        report.write_report(place.outputs, task, rows, len(sample))
     return metrics | {"labelled_samples": len(labelled), "unlabeled_samples": len(pool), "ablations": rows}
 
 
-def _train_classifier(folder: RunFolder, task: Task, data: RunData, args: Any, options: PetOptions) -> dict[str, Any]:
+def _train_classifier(place: Workplace, task: Task, data: RunData, args: Any, options: PetOptions) -> dict[str, Any]:
     is_distilled = options.method != "supervised"
     fewest = _FEWEST_DISTILLED_STEPS if is_distilled else _FEWEST_SUPERVISED_STEPS
     steps = args.num_train_epochs * len(data.train or ()) / (args.train_batch_size * args.gradient_accumulation_steps)
@@ -110,7 +113,7 @@ def _train_classifier(folder: RunFolder, task: Task, data: RunData, args: Any, o
     )
     if task.form:
         trainer.model.notes["form"] = asdict(task.form)
-    return train_and_score(trainer, folder, data)
+    return train_and_score(trainer, place, data)
 
 
 def _soft_labelled(pool: Sequence[Question], logits: np.ndarray, temperature: float) -> QuestionSet:
@@ -118,26 +121,27 @@ def _soft_labelled(pool: Sequence[Question], logits: np.ndarray, temperature: fl
     return QuestionSet(replace(question, soft_label=row[: len(question.choices)].tolist()) for question, row in rows)
 
 
-def _pretrain(pool: Sequence[Question], args: MultipleChoiceArguments, steps: int) -> str:
+def _pretrain(pool: Sequence[Question], args: MultipleChoiceArguments, steps: int, store: Path) -> str:
     lines = [line for question in pool for line in (question.context, question.stem, "")]
     args = args.changed(
         **dict.fromkeys(("unlabeled_file", "validation_file", "test_file", "learning_rate", "max_train_samples")),
+        resume_from_checkpoint=None,
         **dict.fromkeys(("pooling", "question_prefix", "choice_prefix")),
         **{"vat_eps": 0.0, "overwrite": False, "push_to_hub": False, "max_steps": steps},
         max_seq_length=args.max_seq_length or _PRETRAINING_LENGTH,
     )
-    folder = f"{args.output_dir}/members/pretrained-{fingerprint([settings_identity(args), *lines])}"
+    folder = str(store / f"pretrained-{fingerprint([member_settings(args), *lines])}")
     return str(run_pretraining(args.changed(output_dir=folder), lines, reuse_finished=True).output_dir)
 
 
-def _write_pool(folder: RunFolder, task: Task, pool: Sequence[Question], logits: np.ndarray) -> None:
+def _write_pool(place: Workplace, task: Task, pool: Sequence[Question], logits: np.ndarray) -> None:
     names = list(pool[0].columns) if task.form else ["context", "question"]
     rows: list[list[Any]] = [["id", *names, "predicted", "probability"]]
     for question, scores in zip(pool, logits, strict=True):
         answer = Answer.from_scores(question, scores)
         texts = question.columns.values() if task.form else (question.context, question.stem)
         rows.append([question.id, *texts, answer.choice, round(max(answer.probabilities), 4)])
-    write_table(folder.path / "unlabeled_predictions.csv", rows)
+    write_table(place.outputs / "unlabeled_predictions.csv", rows)
 
 
 def _plan(task: Task, data: RunData, options: PetOptions, sizes: list[int], members: Members | None) -> str:

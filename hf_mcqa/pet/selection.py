@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hf_mcqa.inference.answers import softmax
+from hf_mcqa.runs.answers import softmax
 
 _TEACHER_SHARE = 0.25
 _FIRST_DRAW_FROM = 100

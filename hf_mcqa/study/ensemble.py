@@ -9,7 +9,7 @@ import numpy as np
 
 from hf_mcqa.data import Question
 from hf_mcqa.errors import SettingsError
-from hf_mcqa.inference.answers import COMBINATIONS, Answer, combine
+from hf_mcqa.runs.answers import COMBINATIONS, Answer, combine
 from hf_mcqa.study.runs import align, find_runs
 
 

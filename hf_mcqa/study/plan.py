@@ -8,7 +8,7 @@ from typing import Any
 
 from hf_mcqa.data.settings_files import read_settings
 from hf_mcqa.errors import SettingsError
-from hf_mcqa.training.run_folder import DEFAULT_PARENT
+from hf_mcqa.runs.folder import DEFAULT_PARENT
 
 _KEYS: dict[str, Any] = {
     "output_dir": str,

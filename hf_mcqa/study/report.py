@@ -2,10 +2,12 @@
 
 import base64
 import io
+import json
 from pathlib import Path
 from typing import Any
 
 from hf_mcqa.data.writing import markdown_table, render_template, write_json, write_text
+from hf_mcqa.errors import SettingsError
 from hf_mcqa.study.comparison import TESTS
 
 _HEADER = ["setting", "runs", "mean", "sd", "95% interval", "difference", "95% interval", "Student", "Welch", "paired"]
@@ -36,6 +38,17 @@ def as_text(report: dict[str, Any]) -> str:
     return (
         f"{markdown_table(rows(report))}\n{_LEGEND.format(report['questions'])}\n{failures}\n{report['conclusion']}\n"
     )
+
+
+def check_report_files(folder: Path) -> None:
+    """Refuse a folder in which the report would replace anything but an earlier report."""
+    try:
+        is_ours = {"format", "settings", "conclusion"} <= set(json.loads((folder / "report.json").read_bytes()))
+    except (OSError, ValueError, TypeError):
+        is_ours = False
+    for file in (folder / "report.json", folder / "report.html"):
+        if file.exists() and not is_ours:
+            raise SettingsError(f"{file} is not a study's report. Move it, or choose another --output_dir.")
 
 
 def write_report(folder: Path, report: dict[str, Any]) -> None:

@@ -12,12 +12,12 @@ from filelock import FileLock, Timeout
 
 from hf_mcqa.data import ReadOptions
 from hf_mcqa.data.store import fingerprint
-from hf_mcqa.data.writing import write_text
+from hf_mcqa.data.writing import check_apart, write_text
 from hf_mcqa.errors import Interrupted, SettingsError, TrainingError
 from hf_mcqa.options import as_words
 from hf_mcqa.study.comparison import compare
 from hf_mcqa.study.plan import Plan, read_plan
-from hf_mcqa.study.report import write_report
+from hf_mcqa.study.report import check_report_files, write_report
 from hf_mcqa.study.runs import Run, find_runs
 
 logger = logging.getLogger(__name__)
@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 _DATA_FLAGS = [
     *("train_file", "validation_file", "test_file", "unlabeled_file", "dataset_name", "dataset_config_name"),
     *("validation_split", "data_seed", "max_train_samples", "max_eval_samples", "do_predict"),
+    "model_name_or_path",  # questions that it was trained on are not held out
     *(field.name for field in fields(ReadOptions)),
 ]
 _LAUNCHER_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
@@ -47,7 +48,8 @@ def run_study(
 
     from hf_mcqa.training import MultipleChoiceArguments, run_training
     from hf_mcqa.training.flags import parse_flags
-    from hf_mcqa.training.run_data import load_run_data
+    from hf_mcqa.training.run import folder_for
+    from hf_mcqa.training.run_data import input_paths, load_run_data
 
     prepared, data_sets = {}, {}
     for name, flags in plan.settings.items():
@@ -65,6 +67,15 @@ def run_study(
         raise SettingsError(f"{path}: every setting must be scored on the same validation questions.")
 
     jobs = [(name, seed) for seed in plan.seeds for name in plan.settings]
+    check_report_files(plan.output_dir)
+    for name, seed in jobs:
+        args, data = prepared[name]
+        check_apart(plan.output_dir, input_paths(args))
+        planned = folder_for(args.changed(seed=seed, output_dir=str(plan.folder(name, seed))), data.identity)
+        if not (args.overwrite or planned.is_finished()) and (obstacle := planned.obstacle()):
+            raise SettingsError(
+                f"{planned.path} holds {obstacle}. --overwrite trains again the runs that have changed, and no others."
+            )
     for number, (name, seed) in enumerate(jobs, 1):
         folder, (args, data) = plan.folder(name, seed), prepared[name]
         try:

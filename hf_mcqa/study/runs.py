@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from hf_mcqa.errors import DataError
-from hf_mcqa.inference.results import read_predictions
-from hf_mcqa.training.run_folder import RUN_FILE, read_run
-
-_NEAR_UNIFORM = 0.02
+from hf_mcqa.runs.answers import have_collapsed
+from hf_mcqa.runs.record import RUN_FILE, read_run
+from hf_mcqa.runs.results import read_predictions
 
 
 @dataclass
@@ -26,18 +25,19 @@ class Run:
 
     @property
     def collapsed(self) -> bool:
-        """Whether it gives all choices nearly the same probability."""
-        return bool(np.mean([max(row["probabilities"]) - 1 / len(row["choices"]) for row in self.rows]) < _NEAR_UNIFORM)
+        return have_collapsed(*([row[key] for row in self.rows] for key in ("choices", "probabilities", "label")))
 
 
 def find_runs(path: str | Path, split: str) -> list[Run]:
     """The run in a folder, or the runs in its subfolders, such as one setting of a study."""
     path = Path(path).expanduser()
-    folders = [path] if read_run(path) else sorted(file.parent for file in path.glob(f"*/{RUN_FILE}"))
+    folders = [path] if read_run(path) else sorted(file.parent for file in path.glob(f"[!.]*/{RUN_FILE}"))
     if not folders:
         raise DataError(f"{path} holds no run.")
-    if unfinished := [folder for folder in folders if (read_run(folder) or {}).get("status") != "finished"]:
-        raise DataError(f"{unfinished[0]} has not finished.")
+    for folder in folders:
+        record = read_run(folder)
+        if record is None or record.status == "started":
+            raise DataError(f"{folder} has not finished.")
     return [Run(folder, read_predictions(folder, split)) for folder in folders]
 
 

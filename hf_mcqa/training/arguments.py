@@ -1,10 +1,13 @@
 """`TrainingArguments` with our flags, and defaults that train well untuned."""
 
+import copy
 import logging
 import os
 from dataclasses import dataclass, fields, replace
+from pathlib import Path
 from typing import Any
 
+import torch
 from transformers import TrainingArguments
 from transformers.training_args import OptimizerNames
 from transformers.utils import is_torch_xla_available
@@ -13,6 +16,7 @@ from hf_mcqa.errors import SettingsError
 from hf_mcqa.modeling.devices import find_device, has_native_bf16
 from hf_mcqa.options import check_options, option
 from hf_mcqa.training.options import TrainOptions
+from hf_mcqa.training.unsupported import check_given, check_resolved
 
 logger = logging.getLogger(__name__)
 
@@ -41,27 +45,27 @@ class MultipleChoiceArguments(TrainOptions, TrainingArguments):
         if not 0 <= self.seed < 2**32 or (self.data_seed or 0) < 0:
             raise SettingsError("A seed must be a whole number from 0 to 2**32 - 1.")
         self.output_dir_was_given = self.output_dir is not None
+        check_given(self)
         self._choose_precision()
         # Columns are read by our collators; a NaN loss must be seen; DDP would trip over VAT's several passes.
         self.remove_unused_columns = self.logging_nan_inf_filter = self.ddp_find_unused_parameters = False
-        for name in ("ddp_static_graph", "enable_jit_checkpoint", "neftune_noise_alpha"):
-            if getattr(self, name):
-                raise SettingsError(f"--{name} is not supported: it would make results silently inexact.")
+        if torch.__version__ < "2.13":  # it would rewrite buffers in place between two passes
+            self.ddp_broadcast_buffers = False
         if self.train_sampling_strategy not in ("random", "sequential"):
             logger.info("Packing leaves no padding to save, so batches are drawn at random.")
             self.train_sampling_strategy = "random"
+        if self.greater_is_better is None and str(self.metric_for_best_model).endswith("perplexity"):
+            self.greater_is_better: bool | None = False
+        self.accelerator_config: Any = copy.deepcopy(self.accelerator_config)
         try:
             TrainingArguments.__post_init__(self)
-        except ValueError as error:
+        except (ValueError, TypeError, ImportError, OSError) as error:
             raise SettingsError(str(error)) from None
+        check_resolved(self)
         if self.device.type == "xla" and self.optim == OptimizerNames.ADAMW_TORCH_FUSED:  # Trainer's default
             self.optim: OptimizerNames = OptimizerNames.ADAMW_TORCH
         if self.cuda_graphs:  # a blocking copy of the next batch would wait for the replay
             self.accelerator_config.non_blocking = True
-        if (self.activation_checkpointing_kwargs or {}).get("use_reentrant"):
-            raise SettingsError("Reentrant checkpointing cannot give VAT its direction. Drop use_reentrant.")
-        if self.use_peft and (self.fsdp or os.environ.get("ACCELERATE_USE_FSDP") == "true"):
-            raise SettingsError("--use_peft cannot be combined with FSDP. Use one of the two.")
         if self.n_gpu > 1:  # DataParallel would split a batch between its rows
             logger.warning("Using one GPU. For all of them, start with `accelerate launch`.")
             self._n_gpu = 1
@@ -81,11 +85,17 @@ class MultipleChoiceArguments(TrainOptions, TrainingArguments):
         changes.setdefault("output_dir", self.output_dir if self.output_dir_was_given else None)
         return replace(self, **changes)
 
+    def with_output_dir(self, folder: Path) -> "MultipleChoiceArguments":
+        """A copy that writes to `folder`. Unlike `changed`, it leaves the devices and processes as they are set up."""
+        duplicate = copy.copy(self)
+        duplicate.output_dir, duplicate.output_dir_was_given = str(folder), True
+        return duplicate
+
     @classmethod
-    def extending(cls, args: TrainingArguments | None) -> "MultipleChoiceArguments":
-        """`args` itself, or plain `TrainingArguments` with our flags at their defaults."""
+    def own_copy(cls, args: TrainingArguments | None) -> "MultipleChoiceArguments":
+        """A copy of `args` for a trainer to write to. Plain `TrainingArguments` get our flags at their defaults."""
         if isinstance(args, cls):
-            return args
+            return copy.copy(args)
         given = {} if args is None else {f.name: getattr(args, f.name) for f in fields(args) if f.init}
         return cls(**given)
 

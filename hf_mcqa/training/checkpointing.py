@@ -8,21 +8,26 @@ from typing import Any
 from safetensors import SafetensorError
 from transformers import Trainer
 
-from hf_mcqa.errors import TrainingError
+from hf_mcqa.errors import SettingsError, TrainingError
 from hf_mcqa.modeling import saving
-from hf_mcqa.training import hub
-from hf_mcqa.training.card import write_card
+from hf_mcqa.runs.card import CARD_FILE, is_our_card, write_card
+from hf_mcqa.runs.checkpoints import find_flaw, last_whole_checkpoint
+from hf_mcqa.runs.hub import Repository
+from hf_mcqa.training.interruption import StopOnSignal
 
 logger = logging.getLogger(__name__)
 
 
 class CheckpointingTrainer(Trainer):
+    is_in_train: bool
+    _signals: StopOnSignal
+    _repository: Repository | None = None
     _upload: Future | None = None
+    _resumable_step = 0
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         """Trainer's goes around `_save` on XLA, and writes nothing if FSDP's checkpoints are sharded."""
-        is_sharded = self.is_fsdp_enabled or self.is_deepspeed_enabled
-        self._save(output_dir, self.accelerator.get_state_dict(self.model_wrapped) if is_sharded else None)
+        self._save(output_dir, self.accelerator.get_state_dict(self.model_wrapped) if self.is_fsdp_enabled else None)
         if self.args.push_to_hub and not _internal_call:
             self.push_to_hub("Model save")
 
@@ -30,20 +35,62 @@ class CheckpointingTrainer(Trainer):
         """Unlike Trainer, writes no training_args.bin: that pickle would hold the Hub token in clear."""
         if not self.args.should_save:
             return
-        folder = Path(output_dir or self.args.output_dir)
+        folder = Path(output_dir or self.args.output_dir).expanduser()
         model = self.accelerator.unwrap_model(self.model, keep_torch_compile=False)
         try:
-            model.save_pretrained(folder, state_dict, keep_mlm_head=self.is_in_train)
-            self.processing_class.save_pretrained(folder)
+            with saving.replacing_model(folder) as scratch:
+                model.save_pretrained(scratch, state_dict, keep_mlm_head=self.is_in_train)
+                self.processing_class.save_pretrained(scratch)
         except (OSError, SafetensorError) as error:
             raise _unwritable(folder, error) from error
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
-        self._finish_current_push()  # saving removes the checkpoint that is being uploaded
+        with self._signals.deferred():
+            self._finish_current_push()  # saving removes the checkpoint that is being uploaded
+            try:
+                super()._save_checkpoint(model, trial)
+            except (OSError, RuntimeError) as error:  # torch.save reports a full disk as a RuntimeError
+                raise _unwritable(self.args.output_dir, error) from error
+            if not self.args.save_only_model:
+                self._resumable_step = self.state.global_step
+
+    def save_resumable_checkpoint(self) -> None:
+        """Make sure that the current step has a checkpoint to go on from, whatever the flags say about saving."""
+        if self.state.global_step == self._resumable_step:
+            return
+        flags = self.args.save_only_model, self.args.push_to_hub, self.is_in_train
+        self.args.save_only_model, self.args.push_to_hub, self.is_in_train = False, False, True
         try:
-            super()._save_checkpoint(model, trial)
-        except (OSError, RuntimeError) as error:  # torch.save reports a full disk as a RuntimeError
-            raise _unwritable(self.args.output_dir, error) from error
+            self._save_checkpoint(self.model_wrapped, None)
+        finally:
+            self.args.save_only_model, self.args.push_to_hub, self.is_in_train = flags
+
+    def last_checkpoint(self) -> Path | None:
+        """The latest checkpoint in `output_dir` that training can go on from."""
+        return last_whole_checkpoint(Path(self.args.output_dir), self._checkpoint_files())
+
+    def checked_checkpoint(self, wanted: str | Path | bool | None) -> str | None:
+        """The folder that `resume_from_checkpoint` means. Trainer itself would pass over any file that it lacks."""
+        if not wanted:
+            return None
+        checkpoint = self.last_checkpoint() if wanted is True else Path(wanted).expanduser()
+        if checkpoint is None:
+            raise SettingsError(f"{self.args.output_dir} holds no whole checkpoint to resume from.")
+        if flaw := find_flaw(checkpoint, self._checkpoint_files()):
+            raise SettingsError(f"Cannot resume from {checkpoint}: {flaw}.")
+        return str(checkpoint)
+
+    def _checkpoint_files(self) -> list[str]:
+        model = self.accelerator.unwrap_model(self.model, keep_torch_compile=False)
+        processes = range(self.args.world_size)
+        return [
+            *saving.weight_files(model),
+            *(["pytorch_model_fsdp*"] if self.is_fsdp_enabled else []),
+            "optimizer*",
+            "scheduler.pt",
+            *(["scaler.pt"] if self.accelerator.scaler else []),
+            *([f"rng_state_{process}.pth" for process in processes] if len(processes) > 1 else ["rng_state.pth"]),
+        ]
 
     def _save_rng_state(self, output_dir: str) -> None:
         super()._save_rng_state(output_dir)
@@ -57,6 +104,7 @@ class CheckpointingTrainer(Trainer):
             saving.restore(self.model, Path(resume_from_checkpoint))
 
     def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
+        self._resumable_step = max(self._resumable_step, self._initial_global_step)
         # Resumed from its last step's checkpoint, Trainer would take one step more.
         if self.state.global_step < self.state.max_steps:
             super()._run_epoch(*args, **kwargs)
@@ -66,18 +114,24 @@ class CheckpointingTrainer(Trainer):
         self._load_from_checkpoint(self.state.best_model_checkpoint)
 
     def create_model_card(self, metrics: dict[str, Any] | None = None, **_: Any) -> None:
-        if self.args.should_save:
-            logged = {name: value for entry in self.state.log_history for name, value in entry.items()}
-            write_card(self.model, self.args, metrics or logged, self.hub_model_id)
+        if not self.args.should_save:
+            return
+        folder = Path(self.args.output_dir)
+        if (folder / CARD_FILE).exists() and not is_our_card(folder / CARD_FILE):
+            logger.warning("%s is not a card of ours, so it is neither replaced nor uploaded.", folder / CARD_FILE)
+            return
+        logged = {name: value for entry in self.state.log_history for name, value in entry.items()}
+        write_card(folder, self.hub_model_id or folder.resolve().name, self.model, self.args, metrics or logged)
 
     def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:
         if self.is_world_process_zero():
-            self.hub_model_id = hub.open_repository(self.args, token, private)
+            self._repository = open_repository(self.args, token, private)
+            self.hub_model_id = self._repository.name
 
     def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
-        if self.is_world_process_zero() and self.args.hub_strategy != "end":
+        if self._repository and self.args.hub_strategy != "end":
             message = f"Training in progress, step {self.state.global_step}"
-            self._upload = hub.upload(Path(checkpoint_folder), self.hub_model_id, self.args, message)
+            self._upload = self._repository.start_upload(Path(checkpoint_folder), message)
 
     def _finish_current_push(self) -> None:
         if self._upload and (error := self._upload.exception()):
@@ -95,8 +149,15 @@ class CheckpointingTrainer(Trainer):
         self.init_hf_repo(token, private)
         self.save_model(_internal_call=True)
         self.create_model_card()
-        if self.is_world_process_zero():
-            hub.push_folder(Path(self.args.output_dir), self.args, commit_message, token)
+        if self._repository:
+            self._repository.upload(Path(self.args.output_dir), commit_message)
+
+
+def open_repository(args: Any, token: str | None = None, private: bool | None = None) -> Repository:
+    """The Hub repository that `args` name; by default it is called after the output folder."""
+    name = args.hub_model_id or Path(args.output_dir).resolve().name
+    private = args.hub_private_repo if private is None else private
+    return Repository(name, token or args.hub_token, private, args.hub_revision)
 
 
 def _unwritable(folder: object, error: Exception) -> TrainingError:

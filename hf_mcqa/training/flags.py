@@ -6,9 +6,10 @@ from dataclasses import fields
 from typing import Any, NoReturn
 
 from transformers import HfArgumentParser
+from transformers.hf_argparser import string_to_bool
 
-from hf_mcqa.data.settings_files import suggestion
 from hf_mcqa.errors import SettingsError
+from hf_mcqa.options import suggestion
 from hf_mcqa.training.arguments import MultipleChoiceArguments
 
 _REPLACED = {
@@ -37,6 +38,11 @@ def parse_flags(words: Sequence[str]) -> dict[str, Any]:
     parser = _Parser(MultipleChoiceArguments, allow_abbrev=False, add_help=False)
     for action in parser._actions:
         action.default = argparse.SUPPRESS
+        # HfArgumentParser takes a bare flag only if its default is not None.
+        if action.type is string_to_bool or action.dest == "resume_from_checkpoint":
+            action.nargs, action.const = "?", True
+        if action.dest == "report_to":
+            action.nargs = "+"
     given, unknown = parser.parse_known_args(words)
     if unknown:
         name = unknown[0].lstrip("-").partition("=")[0]

@@ -1,7 +1,6 @@
-"""Stopping a run that has diverged or collapsed, before it costs more time or is taken for a result."""
+"""Noticing a run that has diverged or collapsed, before it costs more time or is taken for a result."""
 
 import math
-from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -9,67 +8,71 @@ import torch
 from torch import Tensor
 from transformers import TrainerCallback
 
-from hf_mcqa.encoding.batches import Batch
 from hf_mcqa.errors import TrainingError
 from hf_mcqa.modeling.devices import run_pending
 
-# Reading the sums makes a GPU wait, so it is done seldom.
+# Reading the sum makes a GPU wait, so it is done seldom.
 _CHECK_EVERY = 10
 # A fresh head starts at chance, and may stay there well into the run.
-_GRACE_SHARE, _GRACE_STEPS = 0.4, 200
-_WINDOW_SHARE, _WINDOW_STEPS = 0.1, 50
-_AT_CHANCE, _NEAR_UNIFORM = 0.005, 0.05
-
-
-class HealthCheck(TrainerCallback):
-    """Sums, on the device: the loss, its gain over guessing, the top probability's lead over uniform, questions."""
-
-    def __init__(self, device: torch.device, add_across_processes: Callable[[Tensor], Tensor]) -> None:
-        self._sums = torch.zeros(4, device=device)
-        self._add_across_processes = add_across_processes
-        self._recent: deque[tuple[int, list[float]]] = deque()
-
-    def observe(self, loss: Tensor, scores: Tensor | None, batch: Batch) -> None:
-        self._sums[0] += loss.detach()
-        if scores is not None:
-            choices, targets = batch["choice_mask"].sum(-1), batch["targets"]
-            labelled, log_p = targets.sum(-1), scores.detach().log_softmax(-1)
-            gain = (targets * log_p).sum(-1) + labelled * choices.log()
-            lead = labelled * (log_p.amax(-1).exp() - 1 / choices)
-            self._sums[1:] += torch.stack([gain.sum(), lead.sum(), labelled.sum()])
-
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._sums.zero_()
-        self._recent.clear()
-
-    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        step = state.global_step
-        if step % _CHECK_EVERY and not (control.should_save or control.should_training_stop or control.should_evaluate):
-            return
-        run_pending(args.device)
-        loss, *sums = self._add_across_processes(self._sums).tolist()
-        self._sums.zero_()
-        run_pending(args.device)
-        if not math.isfinite(loss):
-            cause = "fp16 overflowed (try --bf16), or " if args.fp16 else ""
-            raise TrainingError(
-                f"The loss is not finite at step {step}. Most likely {cause}--learning_rate "
-                f"({args.learning_rate:g}){' or --vat_eps' if args.uses_vat else ''} is too large."
-            )
-        self._recent.append((step, sums))
-        start = step - max(_WINDOW_STEPS, _WINDOW_SHARE * state.max_steps)
-        while len(self._recent) > 1 and self._recent[1][0] <= start:
-            self._recent.popleft()
-        is_due = step >= max(_GRACE_STEPS, _GRACE_SHARE * state.max_steps) or step == state.max_steps
-        if args.stop_on_collapse and is_due and self._recent[0][0] <= start:
-            gain, lead, count = map(sum, zip(*(sums for _, sums in self._recent), strict=True))
-            if count and gain < _AT_CHANCE * count and lead < _NEAR_UNIFORM * count:
-                raise Collapsed(
-                    f"The run has collapsed: at step {step} all choices score alike and the loss is at chance. Try a "
-                    f"lower --learning_rate (it was {args.learning_rate:g}), --pooling choice_mean, --vat_eps or "
-                    "another --seed, and check the labels. --stop_on_collapse false trains on regardless."
-                )
+_GRACE_SHARE, _GRACE_STEPS, _JUDGE_EVERY = 0.4, 200, 100
+_SMOKE_STEPS, _SMOKE_STEPS_WITHIN_AN_EPOCH = 10, 50
 
 
 class Collapsed(TrainingError):
-    """The model gives every choice the same score."""
+    """The model's answers hardly depend on the question."""
+
+
+class HealthCheck(TrainerCallback):
+    """Raises if the loss is not finite, and ends a long run early if `has_collapsed()` says so."""
+
+    def __init__(
+        self, args: Any, add_across_processes: Callable[[Tensor], Tensor], has_collapsed: Callable[[], bool]
+    ) -> None:
+        self._args, self._add_across_processes, self._has_collapsed = args, add_across_processes, has_collapsed
+        self._loss = torch.zeros((), device=args.device)
+        self.stopped_early = False
+
+    def observe(self, loss: Tensor) -> None:
+        self._loss += loss.detach()
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._loss.zero_()
+        self.stopped_early = False
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        step = state.global_step
+        if step % _CHECK_EVERY == 0 or control.should_save or control.should_training_stop or control.should_evaluate:
+            self.require_finite_loss(step)
+        first = math.ceil(max(_GRACE_STEPS, _GRACE_SHARE * state.max_steps))
+        is_due = first <= step < state.max_steps and (step - first) % max(_JUDGE_EVERY, state.max_steps // 10) == 0
+        if args.stop_on_collapse and is_due and self._has_collapsed():
+            self.stopped_early = control.should_training_stop = True
+
+    def require_finite_loss(self, step: int) -> None:
+        run_pending(self._args.device)
+        loss = self._add_across_processes(self._loss).item()
+        self._loss.zero_()
+        run_pending(self._args.device)
+        if not math.isfinite(loss):
+            raise diverged(f"The loss is not finite at step {step}", self._args)
+
+
+def is_smoke_run(state: Any) -> bool:
+    """Whether a run was too short to be expected to learn."""
+    return state.global_step <= (_SMOKE_STEPS if state.epoch >= 1 else _SMOKE_STEPS_WITHIN_AN_EPOCH)
+
+
+def diverged(symptom: str, args: Any) -> TrainingError:
+    overflow = "fp16 overflowed (try --bf16), or " if args.fp16 else ""
+    vat = " or --vat_eps" if args.uses_vat else ""
+    return TrainingError(
+        f"{symptom}. Most likely {overflow}--learning_rate ({args.learning_rate:g}){vat} is too large."
+    )
+
+
+def collapse_message(step: int, args: Any) -> str:
+    return (
+        f"The run has collapsed: at step {step} the model has learned nothing, and its answers hardly depend on the "
+        f"question. Try more questions or epochs, another --learning_rate (it was {args.learning_rate:g}), --layout "
+        "joint or another --seed, and check the labels. --stop_on_collapse false accepts such a run."
+    )

@@ -1,5 +1,6 @@
-"""From what a user hands the trainer to the model and the questions it trains on."""
+"""From what a user hands the trainer to the model and the collator it trains with. Nothing of theirs is changed."""
 
+import copy
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,11 +8,12 @@ from typing import Any
 
 import torch
 
-from hf_mcqa.data import Question
 from hf_mcqa.data.blanks import has_blank
-from hf_mcqa.encoding.collators import Collator
+from hf_mcqa.encoding.choices import TextLayout
+from hf_mcqa.encoding.collators import Collator, collator_for
 from hf_mcqa.errors import SettingsError
-from hf_mcqa.modeling.loading import Checkpoint, adopt
+from hf_mcqa.modeling.borrowing import Loan
+from hf_mcqa.modeling.loading import Checkpoint
 from hf_mcqa.modeling.lora import add_lora
 from hf_mcqa.modeling.model import ChoiceModel
 from hf_mcqa.modeling.options import ModelOptions, default_model
@@ -20,21 +22,28 @@ from hf_mcqa.training.options import TrainOptions
 
 
 def prepare_model(
-    model: Any, tokenizer: Any, options: TrainOptions, questions: Sequence[Any]
-) -> tuple[ChoiceModel, Any]:
-    """`model` is a name, a folder, a stock transformers model, one of ours, or None for the one `options` name."""
-    is_name = model is None or isinstance(model, str | os.PathLike)
-    name = (model or options.model_name_or_path or default_model(questions)) if is_name else model.name_or_path
+    given: Any, tokenizer: Any, options: TrainOptions, questions: Sequence[Any], trains: bool, has_optimizer: bool
+) -> tuple[ChoiceModel, Any, Loan | None]:
+    """The model, its tokenizer, and the loan through which a model in memory gets the trained weights.
+
+    `given` is a name, a folder, a stock transformers model, one of ours, or None for the one that `options` name.
+    """
+    is_name = given is None or isinstance(given, str | os.PathLike)
+    name = given or options.model_name_or_path or default_model(questions) if is_name else _name_of(given)
     model_options = replace(pick(ModelOptions, options), model_name_or_path=str(name))
+    loan = None
     if is_name:
         checkpoint = Checkpoint(model_options)
         layout = options.layout or checkpoint.record.get("layout")
         has_blanks = layout is None and bool(questions) and all(map(has_blank, questions))
-        labels = questions[0].choices if layout == "text" and questions else ()
+        classes = questions[0].choices if layout == "text" and questions and trains else ()
         tokenizer = tokenizer or checkpoint.tokenizer()
-        model = checkpoint.model(has_blanks, labels)
-    elif not isinstance(model, ChoiceModel):
-        model = adopt(model, model_options)
+        model = checkpoint.model(has_blanks, classes)
+    else:
+        loan = Loan(given, model_options, same_parameters=has_optimizer)
+        model = loan.model
+    if model.settings.layout == "text" and questions:
+        model.name_classes(questions[0].choices, may_rename=trains)
     if options.scoring == "in_context":
         raise SettingsError("in_context takes a second look that only prediction can. Train with left_to_right.")
     if options.mlm_alpha and "masked_lm" not in model.views:
@@ -43,32 +52,52 @@ def prepare_model(
         model.network.get_input_embeddings().requires_grad_(False)
     if options.use_peft and "peft" not in model.views:
         add_lora(model, options.lora_r, options.lora_alpha, options.lora_dropout)
+        loan = None  # the adapter is all that is trained, and the caller's model has no place for it
     tokenizer = tokenizer or Checkpoint(model_options).tokenizer()
-    if model.runner.uses_types and "token_type_ids" not in tokenizer.model_input_names:
-        # Japanese BERT's tokenizer omits them unless asked, and a stock class would then score differently.
-        tokenizer.model_input_names = tokenizer.init_kwargs["model_input_names"] = [
-            *tokenizer.model_input_names,
-            "token_type_ids",
-        ]
-    return model, tokenizer
+    return model, _with_token_types(tokenizer) if model.runner.uses_types else tokenizer, loan
 
 
-def adopt_collator(model: ChoiceModel, collator: Any) -> None:
-    """Make the model record what the user's own collator does, so that prediction does the same."""
-    if not isinstance(collator, Collator):
+def _name_of(model: Any) -> str:
+    return getattr(model, "name_or_path", "")
+
+
+def _with_token_types(tokenizer: Any) -> Any:
+    """Japanese BERT's tokenizer omits them unless asked, and a stock class would then score differently."""
+    if "token_type_ids" in tokenizer.model_input_names:
+        return tokenizer
+    tokenizer = copy.copy(tokenizer)
+    tokenizer.model_input_names = [*tokenizer.model_input_names, "token_type_ids"]
+    tokenizer.init_kwargs = tokenizer.init_kwargs | {"model_input_names": tokenizer.model_input_names}
+    return tokenizer
+
+
+def prepare_collator(model: ChoiceModel, tokenizer: Any, given: Any, fixed_shapes: bool) -> Collator:
+    """The collator for `model`. If one is `given`, the model records what it does, so that prediction does the same."""
+    if given is None:
+        collator = collator_for(tokenizer, model.settings, model.packing, model.classes)
+    elif not isinstance(given, Collator):
         raise SettingsError("data_collator must be a DataCollatorForChoices or a DataCollatorForCloze, or be left out.")
-    if collator.settings.layout != model.settings.layout:
+    elif given.settings.layout != model.settings.layout:
+        raise SettingsError(f"The collator's layout is {given.settings.layout}; the model's {model.settings.layout}.")
+    else:
+        collator = copy.copy(given)
+        model.settings = replace(model.settings, **{k: v for k, v in vars(given.settings).items() if v is not None})
+        if isinstance(given.layout, TextLayout):
+            collator.layout = TextLayout(given.tokenize, given.layout.max_length, model.classes)
+    packing = collator.batcher.packing and model.packing
+    collator.batcher = replace(collator.batcher, packing=packing, fixed_shapes=fixed_shapes)
+    return collator
+
+
+def check_optimizer(model: ChoiceModel, optimizer: torch.optim.Optimizer) -> None:
+    """Refuse a user's optimizer that would leave untrained a part that we added to their model."""
+    held = {parameter for group in optimizer.param_groups for parameter in group["params"]}
+    added = [p for name, p in model.named_parameters() if name.startswith("scorer.") or "lora_" in name]
+    if held.isdisjoint(model.parameters()) or not held.issuperset(added):
         raise SettingsError(
-            f"The collator's layout is {collator.settings.layout}; the model's {model.settings.layout}."
+            "The optimizer does not hold the weights to be trained, some of which are only made by the trainer. Pass "
+            "optimizer_cls_and_kwargs, or set trainer.optimizer from trainer.model.parameters()."
         )
-    collator.batcher.packing &= model.packing
-    model.settings = replace(model.settings, **{k: v for k, v in vars(collator.settings).items() if v is not None})
-
-
-def check_classes(model: ChoiceModel, questions: Sequence[Question]) -> None:
-    """A classifier's outputs have a fixed meaning, so its questions must all list the same choices."""
-    if model.settings.layout == "text" and len({question.choices for question in questions}) > 1:
-        raise SettingsError("The text layout needs the same choices, in the same order, in every question.")
 
 
 def freeze_unused(model: ChoiceModel, batch: dict[str, Any]) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from torch.utils.data import DataLoader
@@ -23,7 +24,7 @@ from hf_mcqa.modeling.options import default_model_for
 from hf_mcqa.training.arguments import MultipleChoiceArguments
 from hf_mcqa.training.run import RunResult, run_training
 from hf_mcqa.training.run_data import DEFAULT_SPLIT_SEED, RunData
-from hf_mcqa.training.sampling import StepCollator
+from hf_mcqa.training.sampling import StepCollator, Tickets
 from hf_mcqa.training.trainer import MultipleChoiceTrainer
 
 
@@ -62,13 +63,21 @@ class BlockLayout:
 class Pretrainer(MultipleChoiceTrainer):
     """Its data sets are lists of blocks. Held-out blocks get the same masks at every evaluation."""
 
+    metric_names = ("loss", "perplexity")
+
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.data_collator.layout = BlockLayout(self.data_collator.tokenize)
         self.model.notes["pretrained_only"] = True
 
-    def load_data(self, source: Any, labels: str = "optional") -> Any:
+    def read_data(self, source: Any, labels: str = "optional") -> Any:
         return source
+
+    def digests(self, questions: Sequence[Any]) -> np.ndarray:
+        return np.zeros(0, dtype=np.uint64)
+
+    def has_collapsed(self) -> bool:
+        return False
 
     def survey(self, questions: Sequence[Any], name: str) -> set[int]:
         return set()
@@ -79,14 +88,9 @@ class Pretrainer(MultipleChoiceTrainer):
         output.metrics.update(before)
         return output
 
-    def get_eval_dataloader(self, eval_dataset: Any = None) -> DataLoader:
-        collator = StepCollator(
-            self.data_collator, eval_dataset or self.eval_dataset, (), self.args, DEFAULT_SPLIT_SEED
-        )
-        return self.ticket_loader(collator, self.args.eval_batch_size)
-
     def get_test_dataloader(self, test_dataset: Any) -> DataLoader:
-        return self.get_eval_dataloader(test_dataset)
+        collator = StepCollator(self.data_collator, test_dataset, (), self.args, DEFAULT_SPLIT_SEED)
+        return self.loader(Tickets(len(test_dataset)), collator, self.args.eval_batch_size)
 
     def prediction_step(self, model: nn.Module, inputs: Batch, *_: Any, **__: Any) -> tuple:
         """Each block's summed log-probability, and in place of a label its number of masked tokens."""

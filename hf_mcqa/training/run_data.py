@@ -2,14 +2,18 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from hf_mcqa.data import QuestionSet, load_questions
 from hf_mcqa.data.loading import SAMPLE_TRAIN, SAMPLE_VALIDATION, Labels
-from hf_mcqa.data.splits import count_overlap, hold_out
+from hf_mcqa.data.splits import hold_out
 from hf_mcqa.data.store import fingerprint
+from hf_mcqa.data.writing import as_paths
 from hf_mcqa.errors import DataError, SettingsError
+from hf_mcqa.runs.model_folder import read_trained_on
 
 logger = logging.getLogger(__name__)
 
@@ -24,8 +28,10 @@ class RunData:
     test: Sequence[Any] | None = None
     unlabeled: Sequence[Any] | None = None
 
-    def identity(self) -> dict[str, str]:
-        return {f"{name} data": fingerprint(questions) for name, questions in vars(self).items() if questions}
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        parts = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {f"{name} data": fingerprint(part) if part else None for name, part in parts.items()}
 
 
 def load_run_data(args: Any) -> RunData:
@@ -48,7 +54,7 @@ def load_run_data(args: Any) -> RunData:
     training, held = load(train, "required"), load(validation, "required")
     if training and held is None and args.validation_split:
         seed = DEFAULT_SPLIT_SEED if args.data_seed is None else args.data_seed
-        training, held = hold_out(training, args.validation_split, seed)
+        training, held = hold_out(training, args.validation_split, seed, read_trained_on(args.model_name_or_path))
         logger.info("Holding out %s training questions for validation.", f"{len(held):,}")
     data = RunData(
         training[: args.max_train_samples] if training and args.max_train_samples else training,
@@ -56,13 +62,13 @@ def load_run_data(args: Any) -> RunData:
         load(test, "optional"),
         load(args.unlabeled_file, "ignored"),
     )
-    report_overlap(data.validation or (), data.train or ())
     return data
 
 
-def report_overlap(validation: Sequence[Any], training: Sequence[Any]) -> None:
-    if validation and (overlap := count_overlap(validation, training)):
-        logger.warning("%d of %d validation questions are also in the training data.", overlap, len(validation))
+def input_paths(args: Any) -> list[Path]:
+    """The files and folders that a run reads its questions from."""
+    names = ("train_file", "validation_file", "test_file", "unlabeled_file", "dataset_name", "index")
+    return as_paths(getattr(args, name) for name in names)
 
 
 def _load_dataset(args: Any) -> Any:

@@ -9,7 +9,7 @@ from hf_mcqa.data import Question
 from hf_mcqa.data.store import fingerprint
 from hf_mcqa.data.writing import write_json_lines
 from hf_mcqa.errors import DataError
-from hf_mcqa.inference.answers import Answer
+from hf_mcqa.runs.answers import Answer
 
 RESULTS_FILE = "all_results.json"
 

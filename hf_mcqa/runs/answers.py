@@ -1,5 +1,6 @@
 """A model's answer to a question."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,8 @@ from hf_mcqa.data import Question
 from hf_mcqa.errors import ModelError
 
 COMBINATIONS = ("probability", "logit", "vote")
+# Weak runs that did learn lead by 0.03 or more, and collapsed ones by 0.004 or less.
+_SMALLEST_LEAD, _CLEAR_GAIN = 0.01, 0.1
 _TINY = np.finfo(np.float64).tiny
 
 
@@ -47,6 +50,29 @@ def softmax(scores: np.ndarray) -> np.ndarray:
     """Over the last axis. scipy's would cost every command a slow import."""
     weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
     return weights / weights.sum(axis=-1, keepdims=True)
+
+
+def have_collapsed(
+    choices: Sequence[Sequence[str]], probabilities: Sequence[Sequence[float]], labels: Sequence[int | None]
+) -> bool:
+    """Whether these answers hardly depend on the question, and are not clearly better than a guess.
+
+    That is so if all choices get nearly the same probability; or, where every question has the same choices, if each
+    gets nearly the same in every question.
+    """
+    known = [(row, label) for row, label in enumerate(labels) if label is not None]
+    right_texts = Counter(choices[row][label] for row, label in known)
+    if len({tuple(sorted(texts)) for texts in choices}) == 1 and len(right_texts) > 1:
+        table = np.array([np.array(row)[np.argsort(texts)] for texts, row in zip(choices, probabilities, strict=True)])
+        lead = (table - table.mean(0)).max(-1).mean()
+    else:
+        lead = np.mean([max(row) - 1 / len(row) for row in probabilities])
+    if lead >= _SMALLEST_LEAD or not known:
+        return bool(lead < _SMALLEST_LEAD)
+    commonest = max(*right_texts.values(), *Counter(label for _, label in known).values()) / len(known)
+    guess = max(commonest, float(np.mean([1 / len(choices[row]) for row, _ in known])))
+    gain = np.mean([np.argmax(probabilities[row]) == label for row, label in known]) - guess
+    return bool(gain <= max(_CLEAR_GAIN, 3 * np.sqrt(guess * (1 - guess) / len(known))))
 
 
 def combine(question: Question, answers: Sequence[Answer], method: str = "probability") -> Answer:
