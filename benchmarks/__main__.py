@@ -3,7 +3,7 @@
 import argparse
 from importlib import import_module
 
-SUITES = ("training", "prediction", "cloze", "features", "retrieval", "memory")
+SUITES = ("training", "prediction", "cloze", "features", "retrieval", "memory", "speedups")
 
 
 def main() -> None:

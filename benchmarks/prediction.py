@@ -9,8 +9,8 @@ import transformers
 from benchmarks.harness import best_rate, hardware, race, rate, sample
 from hf_mcqa import Predictor, Question
 from hf_mcqa.data.store import chunks
-from hf_mcqa.modeling.loading import Checkpoint
-from hf_mcqa.modeling.options import ModelOptions
+from hf_mcqa.tasks.building import load_model, open_source
+from hf_mcqa.tasks.options import ModelOptions
 
 
 def padded_loop(setup: Namespace, batch_sizes: tuple[int, ...] = (1, 2, 4, 16, 64)) -> float:
@@ -30,10 +30,11 @@ def padded_loop(setup: Namespace, batch_sizes: tuple[int, ...] = (1, 2, 4, 16, 6
 
 
 def ours(setup: Namespace, layout: str = "pair", one_by_one: bool = False) -> float:
-    checkpoint = Checkpoint(ModelOptions(layout, model_name_or_path=setup.model))
-    model = checkpoint.model(has_blanks=False)
+    options = ModelOptions(layout)
+    model = load_model(open_source(setup.model, options), options)
     model.untrained.clear()  # a random head takes as long as a trained one
-    predictor, questions = Predictor(model, checkpoint.tokenizer()), sample(setup)
+    predictor, questions = Predictor(model), sample(setup)
+    del model
     predictor.predict(questions[:16])
     calls = questions if one_by_one else [questions]
     return rate(len(questions), lambda: [predictor.predict(call) for call in calls])

@@ -8,10 +8,10 @@ __all__, __getattr__ = lazy_exports(
     __name__,
     {
         "data": ["Question", "ReadOptions", "load_questions"],
-        "encoding.collators": ["DataCollatorForChoices", "DataCollatorForCloze"],
         "errors": ["DataError", "McqaError", "ModelError", "SettingsError", "TrainingError"],
         "inference": ["Predictor", "register_pipeline"],
         "runs.answers": ["Answer"],
+        "tasks.collators": ["DataCollatorForChoices", "DataCollatorForCloze"],
         "training": ["MultipleChoiceArguments", "MultipleChoiceTrainer"],
     },
 )

@@ -1,9 +1,12 @@
 """What the equality tests share."""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
+
+from hf_mcqa.modeling.speedups import speed_up
 
 #: Plain gradient descent shows a wrong gradient's size, which Adam would hide.
 DESCENT = {
@@ -21,8 +24,9 @@ def first_batch(trainer):
 
 def loss_and_gradients(trainer):
     trainer.model.train()
-    loss = trainer.compute_loss(trainer.model, first_batch(trainer))
-    loss.backward()
+    with speed_up(trainer.model) if trainer.model.packing else nullcontext():  # a padded model is the plain oracle
+        loss = trainer.compute_loss(trainer.model, first_batch(trainer))
+        loss.backward()
     return {"loss": loss.detach()} | {
         n: p.grad for n, p in trainer.model.named_parameters() if p.grad is not None and p.grad.any()
     }
@@ -45,6 +49,7 @@ def trained_weights(trainer):
 
 def assert_same(ours, theirs, tolerance=2e-4):
     """A gradient that is zero in theory, such as a key's bias, may be missing on one side."""
+    assert ours.keys() & theirs.keys()
     for name in ours.keys() | theirs.keys():
         one = ours.get(name, theirs.get(name, 0) * 0)
         torch.testing.assert_close(

@@ -166,3 +166,30 @@ def test_bf16_prediction_is_close_to_fp32(tiny, family):
     )
     for one, other in zip(exact, rounded, strict=True):
         assert other.scores == pytest.approx(one.scores, abs=0.15)
+
+
+@pytest.mark.parametrize("family", ["ibert", "canine"])
+def test_vat_finds_the_embeddings_of_unusual_models(trainer_for, family):
+    trainer = trainer_for(family, vat_eps=1.0, max_steps=1, logging_steps=1)
+    trainer.train()
+    assert trainer.state.log_history[0]["vat_loss"] > 1e-6
+
+
+@pytest.mark.parametrize(
+    ("family", "entries", "questions"),
+    [
+        ("deberta-v2", {"conv_kernel_size": 3}, mixed_questions),
+        ("deberta-v2", {"legacy": False}, cloze_questions),
+        ("electra", {"summary_type": "mean"}, mixed_questions),
+        ("bert", {"is_decoder": True}, mixed_questions),
+    ],
+)
+def test_a_variant_that_packing_would_change_runs_padded(tiny, tmp_path, family, entries, questions):
+    config = transformers.AutoConfig.from_pretrained(tiny(family))
+    config.update(entries)
+    kind = (
+        transformers.AutoModelForMaskedLM if questions is cloze_questions else transformers.AutoModelForMultipleChoice
+    )
+    predictor = Predictor(kind.from_config(config), transformers.AutoTokenizer.from_pretrained(tiny(family)))
+    assert "attention_mask" in predictor.collator(questions())
+    assert len(predictor.predict(questions())) == 8

@@ -3,8 +3,8 @@ import torch
 import transformers
 
 from hf_mcqa import DataCollatorForCloze, DataError, ModelError, Predictor, Question
-from hf_mcqa.encoding.tokens import TextTokenizer
-from hf_mcqa.training.pretraining import fill_blocks
+from hf_mcqa.batching.tokens import TextTokenizer
+from hf_mcqa.tasks.blocks import fill_blocks
 
 from equalities import first_batch
 from tiny import PACKED, SAMPLE, TEXTS, cloze_questions
@@ -73,7 +73,7 @@ def test_scores_equal_a_naive_computation(tiny, family, rule):
 def encode(folder, *questions, limit=512):
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     collator = DataCollatorForCloze(tokenizer, limit, "left_to_right")
-    return tokenizer, collator, collator.layout.encode(questions)
+    return tokenizer, collator, collator.encode(questions)
 
 
 @pytest.mark.parametrize(
@@ -128,9 +128,9 @@ def test_a_masked_lm_refuses_a_question_without_one_blank(tiny, stem):
 
 
 def test_the_layout_is_cloze_only_if_every_question_has_a_blank(trainer_for):
-    assert trainer_for(questions=cloze_questions()).model.settings.layout == "cloze"
-    assert trainer_for(questions=cloze_questions() + SAMPLE[:1]).model.settings.layout == "pair"
-    assert trainer_for("xlnet", cloze_questions()).model.settings.layout == "pair"
+    assert trainer_for(questions=cloze_questions()).model.task.name == "cloze"
+    assert trainer_for(questions=cloze_questions() + SAMPLE[:1]).model.task.name == "pair"
+    assert trainer_for("xlnet", cloze_questions()).model.task.name == "pair"
 
 
 def test_a_model_with_no_trained_mlm_head_is_refused_by_name(tiny, tmp_path, command, questions_file):

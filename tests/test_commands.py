@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -14,18 +15,20 @@ from hf_mcqa.cli.program import COMMANDS
 from tiny import mixed_questions, write_questions
 
 
-def test_help_and_convert_do_not_load_torch(questions_file):
+def test_help_convert_compare_and_ensemble_do_not_load_torch(questions_file, trained_run, tmp_path):
     script = f"""
 import contextlib, sys
 from hf_mcqa.cli import main
-for words in [["--help"], *([name, "--help"] for name in {list(COMMANDS)}), ["convert", {questions_file!r}]]:
+run, other = {str(trained_run)!r}, {str(shutil.copytree(trained_run, tmp_path / "other"))!r}
+for words in [["--help"], *([name, "--help"] for name in {list(COMMANDS)}),
+              ["compare", run, other], ["ensemble", run, other], ["convert", {questions_file!r}]]:
     with contextlib.suppress(SystemExit):
         main(words)
 sys.exit(bool({{"torch", "transformers"}} & set(sys.modules)))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert "--vat_eps" in done.stdout
+    assert all(part in done.stdout for part in ("--vat_eps", "nothing can be concluded", "mean_run_accuracy"))
     assert json.loads(done.stdout.splitlines()[-1]).keys() == {"id", "context", "question", "choices", "label"}
 
 
@@ -203,4 +206,4 @@ def test_the_pipeline_answers_like_the_predictor(trainer_for):
     rows = [question.to_dict() for question in mixed_questions()]
     expected = [answer.to_dict() for answer in Predictor.from_pretrained(trainer.args.output_dir).predict(rows)]
     assert pipeline(rows) == expected
-    assert pipeline(question="Which?", choices=["a", "b"])["choice"] in "ab"
+    assert pipeline(**rows[0]) == pipeline(rows[:1])[0]

@@ -71,7 +71,7 @@ def test_a_sharded_cloze_run_resumes_to_the_same_weights(tiny, tmp_path):
     launch(*FSDP, *words, "--output_dir", whole)
     launch(*FSDP, *words, "--output_dir", resumed, "--resume_from_checkpoint", whole / "checkpoint-2")
     assert_same(load_file(whole / "model.safetensors"), load_file(resumed / "model.safetensors"), 1e-7)
-    assert Predictor.from_pretrained(resumed).model.settings.layout == "cloze"
+    assert Predictor.from_pretrained(resumed).model.task.name == "cloze"
 
 
 def test_a_study_spreads_whole_runs_over_the_processes(tiny, questions_file, tmp_path):

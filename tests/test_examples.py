@@ -10,12 +10,20 @@ import transformers
 from accelerate.commands.config.config_args import load_config_from_file
 
 from hf_mcqa import Question
+from hf_mcqa.batching.tokens import TextTokenizer
 from hf_mcqa.pet import load_task
-from hf_mcqa.pet.patterns import pattern_collator
+from hf_mcqa.pet.patterns import PatternTask
 
 from tiny import SAMPLE, write_questions
 
 ROOT = Path(__file__).parents[1]
+#: What each notebook's last results look like.
+PRINTED = {
+    "commonsenseqa_albert": r"'runs': 2, 'n': 2, 'accuracy': [01]\.\d",
+    "jcommonsenseqa_vat": r"scores \d+\.\d points (above|below)",
+    "pet_own_task": r"(?s)\| final classifier +\|[ |]+\d+\.\d.*'score': 0\.\d",
+    "toeic_attention": r"\{'accuracy': [01]\.\d+, 'n': [1-9]",
+}
 
 
 def examples(pattern):
@@ -56,7 +64,8 @@ def test_tasks_with_verbalizers_of_several_tokens(file):
     tokenizer, task = transformers.XLMRobertaTokenizer(vocab=pieces), load_task(str(file))
     record = Question("abc", task.form.labels, columns=dict.fromkeys(task.form.fields, "abc"))
     for prompt in task.prompts:
-        (example,) = pattern_collator(tokenizer, prompt, 64, True).layout.encode([record])
+        tokenize = TextTokenizer(tokenizer)
+        (example,) = PatternTask.of(prompt, tokenize, 64).encode([record], tokenize)
         for choice, phrases in enumerate(prompt.verbalizer.values()):
             read = tokenizer.convert_ids_to_tokens([read.token for read in example.reads if read.choice == choice])
             assert len(read) > len(phrases)
@@ -81,7 +90,7 @@ def test_notebooks(command, tiny, questions_file, facts, tmp_path, capsys, file)
         if cell["cell_type"] == "code":
             exec("".join(cell["source"]), names)
             names |= small if "parameters" in cell["metadata"].get("tags", ()) else {}
-    assert re.search("accuracy|score", capsys.readouterr().out)
+    assert re.search(PRINTED[file.stem], capsys.readouterr().out)
 
 
 def test_the_readmes_python(command, tiny, tmp_path, capsys):

@@ -10,10 +10,10 @@ import torch
 import transformers
 
 from hf_mcqa import Predictor, Question
-from hf_mcqa.encoding.batches import Batcher
+from hf_mcqa.batching.batches import Batcher
+from hf_mcqa.data.kinds import question_kind
 from hf_mcqa.explain import run_explain
 from hf_mcqa.explain.attention import trace_layers, value_norms
-from hf_mcqa.explain.kinds import question_kind
 from hf_mcqa.explain.words import join_words
 from hf_mcqa.inference import PredictOptions
 
@@ -35,7 +35,7 @@ def test_the_weighted_vectors_add_up_to_the_attention_layers_real_output(tiny, f
             module.register_forward_hook(
                 lambda m, _, output: outputs.append(output - (0 if m.bias is None else m.bias))
             )
-    batch = Batcher(0, packing=False)(predictor.collator.layout.encode(cloze_questions(2)))
+    batch = Batcher(0, packing=False)(predictor.collator.encode(cloze_questions(2)))
     layers = trace_layers(model, batch)
     assert len(layers) == 3
     for layer, output in zip(layers, outputs, strict=True):

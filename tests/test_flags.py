@@ -1,7 +1,7 @@
 """Each field of `TrainingArguments` does what it does in Trainer, or is refused before any work."""
 
 import json
-from dataclasses import fields
+from dataclasses import FrozenInstanceError, fields
 from pathlib import Path
 
 import pytest
@@ -81,8 +81,6 @@ REFUSED = [
     "--debug everything",
     "--resume_from_checkpoint nowhere",
     "--do_predict",
-    "--train_file other.jsonl",
-    "--validation_file=other.jsonl",
 ]
 #: Tested with the Hub or with several processes, other names for those above, or settings of the whole process.
 ELSEWHERE = """output_dir push_to_hub hub_token hub_revision ddp_backend parallelism_config full_determinism log_level
@@ -122,6 +120,27 @@ def test_what_cannot_work_is_refused_before_any_step(train, questions_file, batc
     outcome = train(*line.split(), validation_file=questions_file)
     assert (outcome.status, batches) == (2, [])
     assert not Path("run").exists()
+
+
+@pytest.mark.parametrize("flag", ["--train_file", "--train-file"])
+def test_a_second_training_file_does_not_silently_replace_the_first(train, questions_file, flag):
+    assert "--train_file is given twice" in train(f"{flag}={questions_file}").err
+
+
+def test_transformers_spellings_of_flags_are_taken():
+    words = [
+        "--max-steps=3",
+        "--no_vat_symmetric",
+        "--include_num_input_tokens_seen",
+        "non_padding",
+        "--overwrite",
+        "t",
+    ]
+    args = MultipleChoiceArguments.from_words(words)
+    assert (args.max_steps, args.vat_symmetric, args.overwrite) == (3, False, True)
+    assert args.include_num_input_tokens_seen == "non_padding"
+    with pytest.raises(FrozenInstanceError):
+        args.options.vat_eps = 1.0
 
 
 def test_deepspeed_is_refused_from_the_launcher_too(train, monkeypatch):

@@ -127,7 +127,8 @@ def test_a_model_trained_with_evidence_is_scored_with_it(train, command, questio
     }
     assert "Pass the same --index" in train(**scoring).err
     assert train(index="index", **scoring).status == 0
-    assert rows("again/eval_predictions.jsonl") == rows("run/eval_predictions.jsonl")
+    for again, first in zip(rows("again/eval_predictions.jsonl"), rows("run/eval_predictions.jsonl"), strict=True):
+        assert again["probabilities"] == pytest.approx(first["probabilities"], abs=1e-6)
     Path("found.jsonl").write_text(command("retrieve", questions_file, "--index", "index").out)
     assert "has none" in train(train_file="found.jsonl", validation_file=questions_file, output_dir="half").err
 

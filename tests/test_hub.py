@@ -73,7 +73,7 @@ def test_a_pushed_model_is_private_clean_and_loads_back_by_name(hub, push, tmp_p
     local, remote = (Predictor.from_pretrained(name).predict(questions()) for name in (tmp_path / "model", "me/model"))
     assert local == remote
     exec(re.search(r"```python\n(.*?)```", hub.files["README.md"].decode(), re.DOTALL)[1], {})
-    assert re.search("water|trees|label", capsys.readouterr().out)
+    assert re.search(r"^(water|trees) \[[\d.e-]+, [\d.e-]+\]$|'label': '[xy]'", capsys.readouterr().out, re.MULTILINE)
 
 
 def test_a_missing_login_fails_before_training(hub, push, tmp_path):

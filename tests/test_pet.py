@@ -6,9 +6,10 @@ import pytest
 import transformers
 
 from hf_mcqa import Question, SettingsError, load_questions
+from hf_mcqa.batching.tokens import TextTokenizer
 from hf_mcqa.pet import load_task
 from hf_mcqa.pet.members import Members
-from hf_mcqa.pet.patterns import pattern_collator
+from hf_mcqa.pet.patterns import PatternTask
 from hf_mcqa.pet.selection import draw_by_label, draw_evenly, pick_teachers, quotas
 
 from tiny import SAMPLE, cloze_questions, mixed_questions, write_questions
@@ -56,7 +57,7 @@ def test_pet_learns_and_gives_a_stock_classifier_with_label_names(pet, command, 
     outcome = pet(*learning)
     assert outcome.status == 0, outcome.err
     assert outcome.err.index("Plan, with 16 labelled, 110 unlabelled") < outcome.err.index("Members")
-    assert results(tmp_path)["eval_accuracy"] >= 0.85
+    assert results(tmp_path)["eval_accuracy"] >= 0.925  # the commoner label alone gives 0.775
     for part in ("pattern 0", "pattern 1", "ensemble, weighted, centred", "final classifier", "untrained"):
         assert part in (tmp_path / "out/report.md").read_text()
     assert (tmp_path / "out/report.png").stat().st_size > 1_000
@@ -132,7 +133,8 @@ def test_truncation_shortens_the_longest_field_and_never_the_pattern(tiny):
     tokenizer = transformers.AutoTokenizer.from_pretrained(tiny())
     prompt = load_task("mnli").prompts[2]
     record = Question("x", list(prompt.verbalizer), columns={"premise": "a " * 100 + "a.", "hypothesis": "b c."})
-    (example,) = pattern_collator(tokenizer, prompt, 20, True).layout.encode([record])
+    tokenize = TextTokenizer(tokenizer)
+    (example,) = PatternTask.of(prompt, tokenize, 20).encode([record], tokenize)
     text = "".join(tokenizer.convert_ids_to_tokens(list(example.text.ids)))
     assert text.startswith("[CLS]aaa")
     assert text.endswith("a?[SEP][MASK],bc.[SEP]")

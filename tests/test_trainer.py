@@ -1,5 +1,4 @@
 import math
-from contextlib import nullcontext
 from dataclasses import replace
 
 import datasets
@@ -16,7 +15,6 @@ from hf_mcqa import (
     SettingsError,
     TrainingError,
 )
-from hf_mcqa.modeling.cpu_kernels import QuickDropout
 from hf_mcqa.training.losses import cross_entropy, kl_divergence
 from hf_mcqa.training.vat import limit_direction, unit_per_sequence
 
@@ -135,15 +133,6 @@ def test_activation_checkpointing_changes_no_update(trainer_for, family, bf16):
     )
 
 
-@pytest.mark.parametrize("mlm_alpha", [0.0, 0.5])
-def test_the_lasting_embedding_gradient_changes_no_update(trainer_for, monkeypatch, mlm_alpha):
-    flags = DESCENT | {"max_steps": 3, "per_device_train_batch_size": 2, "gradient_accumulation_steps": 2}
-    flags |= {"vat_eps": 1.0, "mlm_alpha": mlm_alpha, "max_grad_norm": 1.0}
-    lasting = trained_weights(trainer_for(**flags))
-    monkeypatch.setattr("hf_mcqa.training.trainer.reusing_embedding_gradient", lambda *_: nullcontext())
-    assert_same(lasting, trained_weights(trainer_for(**flags)), 1e-5)
-
-
 def test_compiling_changes_no_update(trainer_for):
     flags = DESCENT | {"max_steps": 3, "per_device_train_batch_size": 3, "vat_eps": 1.0, "learning_rate": 0.01}
     compiled = trained_weights(trainer_for(torch_compile=True, torch_compile_backend="aot_eager", **flags))
@@ -156,22 +145,6 @@ def test_unlabelled_questions_feed_vat_and_not_the_cross_entropy(trainer_for):
     assert (batch["labels"][8:] == -100).all()
     with pytest.raises(SettingsError, match="--vat_eps or --mlm_alpha"):
         trainer_for(unlabeled=SAMPLE)
-
-
-def test_quick_dropout_keeps_its_rate_and_its_mean():
-    torch.manual_seed(0)
-    output = QuickDropout(0.1)(torch.ones(999, 1001))
-    assert (output == 0).float().mean().item() == pytest.approx(0.1, abs=2e-3)
-    assert output.mean().item() == pytest.approx(1, abs=2e-3)
-
-
-def test_quick_dropouts_masks_are_independent_and_follow_the_seed():
-    dropout, ones = QuickDropout(0.5), torch.ones(200, 64)
-    torch.manual_seed(0)
-    masks = torch.stack([dropout(ones).flatten() for _ in range(50)])
-    assert (masks.corrcoef() - torch.eye(50)).abs().max() < 0.05
-    torch.manual_seed(0)
-    assert torch.equal(dropout(ones).flatten(), masks[0])
 
 
 def test_a_tiny_model_learns(trainer_for):
@@ -196,7 +169,7 @@ def test_stock_models_plain_arguments_and_data_sets_are_taken(tiny, tmp_path):
     trainer.train()
     trainer.save_model()
     assert trainer.predict(rows).label_ids.tolist() == list(rows["label"])
-    assert Predictor.from_pretrained(tmp_path).model.settings.question_prefix == "Q: "
+    assert Predictor.from_pretrained(tmp_path).model.task.question_prefix == "Q: "
 
 
 @pytest.mark.parametrize("lora", [False, True])
@@ -223,8 +196,11 @@ def test_early_stopping_restores_the_best_model(tiny, tmp_path, lora):
 def test_a_subclass_can_add_to_the_loss(trainer_for):
     class Doubled(MultipleChoiceTrainer):
         def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
-            return 2 * super().compute_loss(model, inputs, num_items_in_batch=num_items_in_batch)
+            loss, outputs = super().compute_loss(model, inputs, True, num_items_in_batch)
+            return (2 * loss, outputs) if return_outputs else 2 * loss
 
+    losses = [trainer_for(kind=kind).evaluate(SAMPLE[:4])["eval_loss"] for kind in (Doubled, MultipleChoiceTrainer)]
+    assert losses[0] == pytest.approx(2 * losses[1])
     doubled = trained_weights(trainer_for(kind=Doubled, max_steps=1, **DESCENT))
     assert_same(doubled, trained_weights(trainer_for(max_steps=1, **DESCENT | {"learning_rate": 0.2})))
 

@@ -14,7 +14,7 @@ from tokenizers.pre_tokenizers import ByteLevel
 from hf_mcqa import Question, load_questions
 from hf_mcqa.data.loading import SAMPLE_TRAIN
 
-PACKED = ["bert", "roberta", "xlm-roberta", "albert", "distilbert", "electra", "modernbert", "deberta-v2"]
+PACKED = ["bert", "roberta", "xlm-roberta", "camembert", "albert", "distilbert", "electra", "modernbert", "deberta-v2"]
 PADDED = ["xlnet", "mpnet", "longformer"]
 JAPANESE_WORDS = [
     "猫",
@@ -81,7 +81,9 @@ def make_tokenizer(family: str, folder: Path):
         (folder / "vocab.txt").write_text("\n".join(bert_specials + JAPANESE_WORDS), "utf-8")
         options = {"word_tokenizer_type": "mecab", "mecab_kwargs": {"mecab_dic": "unidic_lite"}}
         return transformers.BertJapaneseTokenizer(str(folder / "vocab.txt"), **options)
-    if family in ("roberta", "longformer"):
+    if family == "canine":
+        return transformers.CanineTokenizer()
+    if family in ("roberta", "camembert", "ibert", "longformer"):
         merges = list(dict.fromkeys((f"Ġ{word[:end]}", word[end]) for word in words for end in range(len(word))))
         tokens = [*roberta_specials, *sorted(ByteLevel.alphabet()), *map("".join, merges)]
         return transformers.RobertaTokenizer(vocab=numbered(tokens), merges=merges)
@@ -100,20 +102,20 @@ def make_tokenizer(family: str, folder: Path):
 
 
 def make_model(family: str, folder: Path, dropout: float) -> str:
-    """A saved masked LM; for XLNet, which has none, the bare encoder."""
+    """A saved masked LM; for XLNet and CANINE, which have none, the bare encoder."""
     tokenizer = make_tokenizer(family, folder)
     ids = {"vocab_size": len(tokenizer), "pad_token_id": tokenizer.pad_token_id, "sep_token_id": tokenizer.sep_token_id}
     config = transformers.AutoConfig.for_model(
         "bert" if family == "japanese" else family, **_CONFIGS.get(family, _SIZE), **ids
     )
     config.initializer_range = 0.2  # scores that differ enough to compare
-    if family in ("roberta", "xlm-roberta", "longformer", "mpnet"):
+    if family in ("roberta", "xlm-roberta", "camembert", "ibert", "longformer", "mpnet"):
         config.max_position_embeddings = 514
     for name, value in config.to_dict().items():
         if "dropout" in name and isinstance(value, int | float):
             setattr(config, name, float(dropout))
     torch.manual_seed(0)
-    (transformers.AutoModel if family == "xlnet" else transformers.AutoModelForMaskedLM).from_config(
+    (transformers.AutoModel if family in ("xlnet", "canine") else transformers.AutoModelForMaskedLM).from_config(
         config
     ).save_pretrained(folder)
     tokenizer.save_pretrained(folder)

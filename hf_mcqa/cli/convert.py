@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from hf_mcqa.cli.parser import Parser
 from hf_mcqa.data import ReadOptions, load_questions
 from hf_mcqa.data.writing import json_line
-from hf_mcqa.options import pick
 
 
 def add_flags(parser: Parser) -> None:
@@ -13,4 +12,4 @@ def add_flags(parser: Parser) -> None:
 
 
 def run(flags: Namespace) -> Iterator[str]:
-    return (json_line(question.to_dict()) for question in load_questions(flags.file, pick(ReadOptions, flags)))
+    return (json_line(question.to_dict()) for question in load_questions(flags.file, ReadOptions.pick(flags)))

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from hf_mcqa.cli.parser import Parser
 from hf_mcqa.data.writing import json_line
 from hf_mcqa.inference.options import PredictOptions
-from hf_mcqa.options import pick
 
 
 def add_flags(parser: Parser) -> None:
@@ -16,4 +15,4 @@ def add_flags(parser: Parser) -> None:
 def run(flags: Namespace) -> Iterator[str]:
     from hf_mcqa.inference import run_evaluate
 
-    yield json_line(run_evaluate(flags.models, flags.validation_file, pick(PredictOptions, flags)))
+    yield json_line(run_evaluate(flags.models, flags.validation_file, PredictOptions.pick(flags)))

@@ -3,7 +3,6 @@ from collections.abc import Iterator
 
 from hf_mcqa.cli.parser import Parser
 from hf_mcqa.inference.options import PredictOptions
-from hf_mcqa.options import pick
 
 
 def add_flags(parser: Parser) -> None:
@@ -17,6 +16,6 @@ def add_flags(parser: Parser) -> None:
 def run(flags: Namespace) -> Iterator[str]:
     from hf_mcqa.explain import run_explain
 
-    options = pick(PredictOptions, flags)
+    options = PredictOptions.pick(flags)
     run_explain(None, flags.test_file, flags.output_file, options, flags.group_by, flags.max_questions, flags.overwrite)
     return iter(())

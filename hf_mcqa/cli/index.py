@@ -3,7 +3,6 @@ from collections.abc import Iterator
 
 from hf_mcqa.cli.parser import Parser
 from hf_mcqa.data.options import FileOptions
-from hf_mcqa.options import pick
 
 
 def add_flags(parser: Parser) -> None:
@@ -16,5 +15,5 @@ def add_flags(parser: Parser) -> None:
 def run(flags: Namespace) -> Iterator[str]:
     from hf_mcqa.knowledge import run_index
 
-    sentences = run_index(flags.corpus, flags.output_dir, pick(FileOptions, flags), flags.overwrite)
+    sentences = run_index(flags.corpus, flags.output_dir, FileOptions.pick(flags), flags.overwrite)
     yield f"Indexed {sentences:,} sentences in {flags.output_dir}\n"

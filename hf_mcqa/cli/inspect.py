@@ -5,8 +5,7 @@ from hf_mcqa.cli.parser import Parser
 from hf_mcqa.data import ReadOptions
 from hf_mcqa.data.writing import check_output
 from hf_mcqa.inference.options import PredictOptions
-from hf_mcqa.modeling.options import ModelOptions
-from hf_mcqa.options import pick
+from hf_mcqa.tasks.options import ModelOptions
 
 
 def add_flags(parser: Parser) -> None:
@@ -22,4 +21,4 @@ def run(flags: Namespace) -> Iterator[str]:
 
     from hf_mcqa.inference import run_inspect
 
-    yield run_inspect(flags.files, pick(PredictOptions, flags), histogram)
+    yield run_inspect(flags.files, PredictOptions.pick(flags), histogram)

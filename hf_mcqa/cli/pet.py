@@ -2,8 +2,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 from hf_mcqa.cli.parser import Parser
-from hf_mcqa.cli.train import summary, training_flags
-from hf_mcqa.options import pick
+from hf_mcqa.cli.train import summary, training_arguments
 from hf_mcqa.pet.options import PetOptions
 from hf_mcqa.training.options import TrainOptions
 
@@ -16,9 +15,8 @@ def add_flags(parser: Parser) -> None:
 
 def run(flags: Namespace) -> Iterator[str]:
     from hf_mcqa.pet import report, run_pet
-    from hf_mcqa.training import MultipleChoiceArguments
 
-    output_dir, metrics = run_pet(MultipleChoiceArguments(**training_flags(flags)), pick(PetOptions, flags))
+    output_dir, metrics = run_pet(training_arguments(flags), PetOptions.pick(flags))
     if metrics["ablations"]:
         yield report.table(metrics["ablations"]) + "\n"
     for group, scores in metrics.get("eval_groups", {}).items():

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from hf_mcqa.cli.parser import Parser
 from hf_mcqa.data.writing import json_line
 from hf_mcqa.inference.options import PredictOptions
-from hf_mcqa.options import pick
 
 
 def add_flags(parser: Parser) -> None:
@@ -19,5 +18,5 @@ def run(flags: Namespace) -> Iterator[str]:
     from hf_mcqa.inference import run_predict
 
     output = flags.output_file, flags.output_format, flags.overwrite
-    for answer in run_predict(flags.models, flags.test_file, pick(PredictOptions, flags), *output):
+    for answer in run_predict(flags.models, flags.test_file, PredictOptions.pick(flags), *output):
         yield json_line(answer.to_dict())

@@ -2,7 +2,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 from hf_mcqa.cli.parser import Parser
-from hf_mcqa.cli.train import summary, training_flags
+from hf_mcqa.cli.train import summary, training_arguments
 from hf_mcqa.training.options import TrainOptions
 
 _FLAGS = """model_name_or_path model_revision trust_remote_code packing max_seq_length encoding validation_file
@@ -16,6 +16,6 @@ def add_flags(parser: Parser) -> None:
 
 
 def run(flags: Namespace) -> Iterator[str]:
-    from hf_mcqa.training import MultipleChoiceArguments, run_pretraining
+    from hf_mcqa.training import run_pretraining
 
-    yield from summary(*run_pretraining(MultipleChoiceArguments(**training_flags(flags))))
+    yield from summary(*run_pretraining(training_arguments(flags)))

@@ -5,7 +5,6 @@ from hf_mcqa.cli.parser import Parser
 from hf_mcqa.data import ReadOptions
 from hf_mcqa.data.writing import json_line
 from hf_mcqa.knowledge.options import EvidenceOptions
-from hf_mcqa.options import pick
 
 
 def add_flags(parser: Parser) -> None:
@@ -18,6 +17,6 @@ def add_flags(parser: Parser) -> None:
 def run(flags: Namespace) -> Iterator[str]:
     from hf_mcqa.knowledge import run_retrieve
 
-    count = pick(EvidenceOptions, flags).evidence_count
-    for question in run_retrieve(flags.file, flags.index, count, pick(ReadOptions, flags)):
+    count = EvidenceOptions.pick(flags).evidence_count
+    for question in run_retrieve(flags.file, flags.index, count, ReadOptions.pick(flags)):
         yield json_line(question.to_dict())

@@ -16,7 +16,7 @@ def run(flags: Namespace) -> Iterator[str]:
     from hf_mcqa.study import run_study
     from hf_mcqa.study.report import as_text
 
-    if report := run_study(flags.file, flags.output_dir, flags.trainer_words, flags.seeds):
+    if report := run_study(flags.file, flags.output_dir, flags.other_words, flags.seeds):
         yield as_text(report)
         if report["failures"]:
             raise TrainingError("Some runs failed. The same command tries them again, and keeps the others.")

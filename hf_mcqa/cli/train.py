@@ -1,15 +1,16 @@
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hf_mcqa.cli.parser import Parser
 from hf_mcqa.training.options import TrainOptions
 
-_SUMMARY = [
-    *("train_samples", "train_runtime", "train_samples_per_second", "train_loss"),
-    *("eval_samples", "eval_loss_before", "eval_loss", "eval_accuracy", "eval_macro_f1", "test_accuracy"),
-]
+if TYPE_CHECKING:
+    from hf_mcqa.training.arguments import MultipleChoiceArguments
+
+_SUMMARY = """train_samples train_runtime train_samples_per_second train_loss
+eval_samples eval_loss_before eval_loss eval_accuracy eval_macro_f1 test_accuracy""".split()
 
 
 def add_flags(parser: Parser) -> None:
@@ -18,16 +19,16 @@ def add_flags(parser: Parser) -> None:
 
 
 def run(flags: Namespace) -> Iterator[str]:
-    from hf_mcqa.training import MultipleChoiceArguments, run_training
+    from hf_mcqa.training import run_training
 
-    yield from summary(*run_training(MultipleChoiceArguments(**training_flags(flags))))
+    yield from summary(*run_training(training_arguments(flags)))
 
 
-def training_flags(flags: Namespace) -> dict[str, Any]:
-    from hf_mcqa.training.flags import parse_flags
+def training_arguments(flags: Namespace) -> "MultipleChoiceArguments":
+    from hf_mcqa.training import MultipleChoiceArguments
 
-    ours = {field.name: getattr(flags, field.name) for field in fields(TrainOptions) if field.name in flags}
-    return ours | parse_flags(flags.trainer_words)
+    ours = {spec.name: getattr(flags, spec.name) for spec in fields(TrainOptions) if spec.name in flags}
+    return MultipleChoiceArguments.from_words(flags.other_words, **ours)
 
 
 def summary(output_dir: object, metrics: dict[str, Any]) -> Iterator[str]:

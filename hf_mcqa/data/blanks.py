@@ -12,10 +12,14 @@ _KINDS = [
     re.compile(r"[(（]\s+[)）]|[\[［]\s+[\]］]|【\s*】|（）|(?<!\w)\(\)"),
     re.compile(r"-{3,}|[—―－]{3,}|[○〇□]{2,}|\.{5,}"),
 ]
+# Most texts have no blank, and one quick look shows it: each kind above holds one of these.
+_ANY_SIGN = re.compile(r"[_＿\[<{@(（［【—―－○〇□]|---|\.\.\.")
 
 
 def split_at_blanks(text: str) -> list[str]:
     """The text around the blanks: "I ___ it" gives ["I ", " it"]. One piece means that there is no blank."""
+    if not _ANY_SIGN.search(text):
+        return [text]
     for kind in _KINDS:
         if len(pieces := kind.split(text)) > 1:
             return pieces

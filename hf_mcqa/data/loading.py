@@ -4,20 +4,18 @@ import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 from hf_mcqa.data.answer_formats import AnswerReader
+from hf_mcqa.data.classification import RecordForm
 from hf_mcqa.data.columns import QuestionTable
 from hf_mcqa.data.options import ReadOptions
 from hf_mcqa.data.parsing import RowParser
 from hf_mcqa.data.question import Question
-from hf_mcqa.data.records import RecordForm
 from hf_mcqa.data.rows import read_rows
 from hf_mcqa.data.store import NO_LABEL, QuestionSet
 from hf_mcqa.errors import DataError
-from hf_mcqa.options import pick
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +42,7 @@ def load_questions(
     """
     if isinstance(source, QuestionSet) and (labels != "required" or source.labelled == len(source)):
         return source
-    options = replace(pick(ReadOptions, options or {}), **flags)
+    options = ReadOptions.pick(options).with_flags(**flags)
     parser, answers = form or RowParser(options), AnswerReader(options.answer_format or _declared_format(source))
     given: dict[int, int] = {}
 
@@ -53,7 +51,7 @@ def load_questions(
         for number, (place, item) in enumerate(source_rows(source, options, form)):
             try:
                 if isinstance(item, Question):
-                    parsed: Iterable = [(item if item.id else replace(item, id=str(number)), None)]
+                    parsed: Iterable = [(item if item.id else _with_id(item, str(number)), None)]
                     given[count] = NO_LABEL if item.label is None else item.label
                 else:
                     parsed = parser.parse(item, str(number))
@@ -80,6 +78,12 @@ def load_questions(
         reading = f"answers read as {questions.reading}" if questions.reading else "no answers read"
         logger.info("%s: %s questions, %s.", source, f"{len(questions):,}", reading)
     return questions
+
+
+def _with_id(question: Question, id: str) -> Question:
+    duplicate = Question.unpack(question.pack(), question.label)
+    duplicate.id = id
+    return duplicate
 
 
 def source_rows(source: Source, options: ReadOptions, form: RecordForm | None) -> Iterator[tuple[str, Any]]:

@@ -4,13 +4,13 @@ import codecs
 from dataclasses import dataclass
 
 from hf_mcqa.errors import SettingsError
-from hf_mcqa.options import check_options, option
+from hf_mcqa.options import Options, option
 
 ANSWER_FORMATS = ("letter", "text", "zero_based", "one_based")
 
 
-@dataclass
-class FileOptions:
+@dataclass(frozen=True)
+class FileOptions(Options):
     """How bytes become rows."""
 
     encoding: str = option("utf-8", "Text encoding of the input files; Japanese Excel saves cp932.")
@@ -26,7 +26,7 @@ class FileOptions:
         return "utf-8-sig" if codecs.lookup(self.encoding).name == "utf-8" else self.encoding
 
 
-@dataclass
+@dataclass(frozen=True)
 class ReadOptions(FileOptions):
     """How rows become questions. Columns with usual names need none of these."""
 
@@ -36,6 +36,3 @@ class ReadOptions(FileOptions):
     context_column: str | None = option(None, "The column that holds the passage.")
     id_column: str | None = option(None, "The column that holds the question's id.")
     answer_format: str | None = option(None, "How answers are written, if the file leaves it open.", ANSWER_FORMATS)
-
-    def __post_init__(self) -> None:
-        check_options(self, ReadOptions)

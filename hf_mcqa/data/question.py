@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 from hf_mcqa.errors import DataError
 
@@ -68,6 +68,20 @@ class Question:
     @property
     def has_target(self) -> bool:
         return self.label is not None or len(self.soft_label) > 0
+
+    def pack(self) -> tuple[Any, ...]:
+        """The fields but the label, for `unpack`."""
+        rare = self.evidence, self.blank, self.marks, self.soft_label, self.columns
+        return self.stem, self.choices, self.context, self.id, rare
+
+    @classmethod
+    def unpack(cls, packed: tuple[Any, ...], label: int | None) -> Self:
+        """A question from what `pack` gave. It was checked when it was made, and is not checked again."""
+        question = cls.__new__(cls)
+        question.stem, question.choices, question.context, question.id, rare = packed
+        question.evidence, question.blank, question.marks, question.soft_label, question.columns = rare
+        question.label = label
+        return question
 
     def to_dict(self) -> dict[str, Any]:
         """The form that `hf-mcqa convert` prints, and `load_questions` reads back."""

@@ -12,30 +12,25 @@ import numpy as np
 
 from hf_mcqa.data.blanks import split_at_blanks
 from hf_mcqa.data.question import Question
-from hf_mcqa.data.store import QuestionSet
+from hf_mcqa.data.store import QuestionSet, chunks
 from hf_mcqa.errors import DataError, SettingsError
 
 logger = logging.getLogger(__name__)
 
 # A stem that stands more often than this is an instruction ("Which is correct?"), not a duplicate.
 _STOCK_STEM_COUNT = 10
+_FULL_STOP = re.compile(r"\.(?!\d)")
+# Neither is white space, nor changed by normalising.
+_BETWEEN_PARTS, _BETWEEN_QUESTIONS = "\0", "\1"
+#: `question` is equal for the same question, whatever the order of its choices; `topic` for the same passage, or with
+#: none the same stem; `stands_alone` says that the question shares no passage.
+Digests = np.dtype([("question", np.uint64), ("topic", np.int64), ("stands_alone", bool)])
 
 
-def _digest(*texts: str) -> int:
-    """Equal for texts that differ only in case, width, spacing or sentence punctuation."""
-    plain = re.sub(r"[\s,?!。、]|\.(?!\d)", "", unicodedata.normalize("NFKC", "\0".join(texts)).casefold())
-    return int.from_bytes(hashlib.blake2b(plain.encode(), digest_size=8).digest())
-
-
-def identity(question: Question) -> int:
-    """Equal for the same question, whatever the order of its choices."""
-    stem = "_".join(split_at_blanks(question.stem))
-    return _digest(question.context, stem, str(question.blank), *sorted(question.choices, key=str.casefold))
-
-
-def digests(questions: Iterable[Question]) -> np.ndarray:
-    """Each question's `identity`."""
-    return np.fromiter(map(identity, questions), dtype=np.uint64)
+def digests(questions: Iterable[Question] | None) -> np.ndarray:
+    """A number for each question, equal for those that differ only in case, width, spacing, sentence punctuation or
+    the order of their choices. Models store these, so they must not change."""
+    return _digests(questions or ())["question"]
 
 
 def count_overlap(questions: Iterable[Question], others: Iterable[Question]) -> int:
@@ -44,21 +39,20 @@ def count_overlap(questions: Iterable[Question], others: Iterable[Question]) -> 
 
 
 def without_held_out(
-    pool: QuestionSet, held_out: Iterable[Iterable[Question] | None], training: Iterable[Question] = ()
+    pool: QuestionSet, held_out: Iterable[Iterable[Question] | None], training: Iterable[Question] | None = None
 ) -> QuestionSet:
     """The unlabelled `pool` without the questions that will be scored, which must not be learned from even without
     their labels. Those that are in `training` anyway stay."""
-    scored = digests(question for questions in held_out for question in questions or ())
+    scored = np.concatenate([digests(questions) for questions in (None, *held_out)])
     if not (pool and len(scored)):
         return pool
     is_usable = ~np.isin(digests(pool), np.setdiff1d(scored, digests(training)))
-    if is_usable.all():
-        return pool
     if not is_usable.any():
         raise SettingsError(
             "Every unlabelled question is a validation or test question. Name another --unlabeled_file."
         )
-    logger.info("Leaving out %s unlabelled questions that are held out for scoring.", f"{(~is_usable).sum():,}")
+    if not is_usable.all():
+        logger.info("Leaving out %s unlabelled questions that are held out for scoring.", f"{(~is_usable).sum():,}")
     return pool.select(np.flatnonzero(is_usable).tolist())
 
 
@@ -67,31 +61,54 @@ def hold_out(
 ) -> tuple[QuestionSet, QuestionSet]:
     """Split into (training, validation), keeping questions with the same passage or the same stem together.
 
-    Those whose `identity` is in `trained_on` are held out only if there are no others.
+    Those whose digest is in `trained_on` are held out only if there are no others.
     """
-    groups = [_digest(q.context or "_".join(split_at_blanks(q.stem))) for q in questions]
-    sizes = Counter(groups)
-    for index, group in enumerate(groups):
-        if sizes[group] > min(_STOCK_STEM_COUNT, len(groups) - 1):
-            question = questions[index]
-            if not question.context and question.blank is None:
-                groups[index] = identity(question)
-    sizes = Counter(groups)
+    table = _digests(questions)
+    _, topics, topic_sizes = np.unique(table["topic"], return_inverse=True, return_counts=True)
+    has_stock_stem = table["stands_alone"] & (topic_sizes[topics] > min(_STOCK_STEM_COUNT, len(table) - 1))
+    groups = np.where(has_stock_stem, table["question"].view(np.int64), table["topic"])
+    sizes = Counter(groups.tolist())
     if len(sizes) < 2:
         raise DataError("All training questions share one passage, so none can be held out. Name a --validation_file.")
     order = list(sizes)
     random.Random(seed).shuffle(order)
     order.remove(max(order, key=sizes.__getitem__))  # so that training is never left empty
     if len(trained_on):
-        known = {groups[index] for index in np.flatnonzero(np.isin(digests(questions), trained_on))}
+        known = set(groups[np.isin(table["question"], trained_on)].tolist())
         order = [group for group in order if group not in known] or order
-    held, missing = set(), max(1, round(share * len(groups)))
+    held, missing = [], max(1, round(share * len(groups)))
     for group in order:
         if missing <= 0:
             break
-        held.add(group)
+        held.append(group)
         missing -= sizes[group]
-    return (
-        questions.select(index for index, group in enumerate(groups) if group not in held),
-        questions.select(index for index, group in enumerate(groups) if group in held),
-    )
+    is_held = np.isin(groups, held)
+    return questions.select(np.flatnonzero(~is_held).tolist()), questions.select(np.flatnonzero(is_held).tolist())
+
+
+def _digests(questions: Iterable[Question]) -> np.ndarray:
+    """Each question's `Digests`. A `QuestionSet` keeps them."""
+    if isinstance(questions, QuestionSet) and questions.digests is not None:
+        return questions.digests
+    table = np.fromiter((row for chunk in chunks(questions, 1_024) for row in _digest_chunk(chunk)), Digests)
+    if isinstance(questions, QuestionSet):
+        questions.digests = table
+    return table
+
+
+def _digest_chunk(questions: list[Question]) -> Iterable[tuple[int, int, bool]]:
+    """Many texts are made plain as one, which is several times quicker."""
+    joined = _BETWEEN_QUESTIONS.join(map(_as_one_text, questions))
+    plain = "".join(_FULL_STOP.sub("", unicodedata.normalize("NFKC", joined).casefold()).split())
+    for mark in ",?!。、":
+        plain = plain.replace(mark, "")
+    for question, text in zip(questions, plain.encode().split(_BETWEEN_QUESTIONS.encode()), strict=True):
+        context, stem, _ = text.split(_BETWEEN_PARTS.encode(), 2)
+        whole = int.from_bytes(hashlib.blake2b(text, digest_size=8).digest())
+        yield whole, hash(context if question.context else stem), not question.context and question.blank is None
+
+
+def _as_one_text(question: Question) -> str:
+    stem = "_".join(split_at_blanks(question.stem))
+    parts = question.context, stem, str(question.blank), *sorted(question.choices, key=str.casefold)
+    return _BETWEEN_PARTS.join(parts).replace(_BETWEEN_QUESTIONS, "")

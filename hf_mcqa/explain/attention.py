@@ -7,35 +7,17 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from hf_mcqa.encoding.batches import Batcher
-from hf_mcqa.encoding.examples import Example, Tokens
+from hf_mcqa.batching.batches import Batcher
+from hf_mcqa.batching.examples import Example
 from hf_mcqa.errors import ModelError
 from hf_mcqa.modeling.model import ChoiceModel
-
-
-class View(NamedTuple):
-    """A sequence, and the positions in it that a score is read from."""
-
-    tokens: Tokens
-    sources: list[int]
+from hf_mcqa.modeling.task import View
 
 
 class Layer(NamedTuple):
     weights: Tensor  #: [rows, heads, from, to]
     values: Tensor | None  #: [rows, width, heads, size]
     projection: Tensor | None  #: [hidden, heads, size]; head h's f(x) is projection[:, h] @ values[..., h, :]
-
-
-def view_of(model: ChoiceModel, example: Example, choice: int) -> View:
-    if example.text:
-        return View(example.text, [example.text.anchor])
-    if model.settings.pooling == "choice_mean":
-        reads = [read for read in example.reads if read.choice == choice]
-        return View(example.sequences[reads[0].sequence], [read.position for read in reads])
-    tokens = example.sequences[choice if model.settings.layout == "pair" else 0]
-    architecture = model.runner.architecture
-    reads_all = architecture and architecture.pools_mean and model.settings.pooling != "last4"
-    return View(tokens, list(range(len(tokens.ids))) if reads_all else [tokens.anchor])
 
 
 def trace_layers(model: ChoiceModel, batch: dict[str, Tensor]) -> list[Layer]:

@@ -12,13 +12,14 @@ from hf_mcqa.data import Question, Source
 from hf_mcqa.data.store import chunks
 from hf_mcqa.data.writing import check_output, write_text
 from hf_mcqa.errors import SettingsError
-from hf_mcqa.explain.attention import attention_maps, view_of
-from hf_mcqa.explain.kinds import question_kind
+from hf_mcqa.explain.attention import attention_maps
 from hf_mcqa.explain.page import Page, packed_shades, render
 from hf_mcqa.explain.words import join_words
 from hf_mcqa.inference.commands import Model, predictor_for, read_for
+from hf_mcqa.inference.engine import LESS_MEMORY
 from hf_mcqa.inference.options import PredictOptions
 from hf_mcqa.inference.predictor import Predictor
+from hf_mcqa.modeling.devices import explaining_out_of_memory
 from hf_mcqa.runs.answers import Answer
 
 logger = logging.getLogger(__name__)
@@ -64,7 +65,7 @@ def run_explain(
         limit = "--max_questions" if len(cards) == max_questions else f"its size limit of {MAX_PAGE_BYTES // 10**6} MB"
         note = f"The page shows the first {len(cards):,} of {len(questions):,} questions, because of {limit}."
         logger.warning("%s The summary counts them all.", note)
-    source = "the blank" if predictor.model.settings.layout == "cloze" else "where the score is read"
+    source = predictor.model.task.read_from
     summary = _summary(predictor, questions, answers, group_by)
     name = Path(predictor.model.name_or_path).name
     page = render({"model": name, "source": source, "note": note, "summary": summary, "cards": cards})
@@ -75,16 +76,17 @@ def run_explain(
 
 def _cards(predictor: Predictor, answered: Iterable[tuple[Question, Answer]]) -> Iterator[dict[str, Any]]:
     model, collator = predictor.model, predictor.collator
-    has_a_view_each = model.settings.layout in ("pair", "joint")
+    has_a_view_each = model.task.has_a_view_each
     for chunk in chunks(answered, 32):
         wanted = []
-        for row, example in enumerate(collator.layout.encode([question for question, _ in chunk])):
+        for row, example in enumerate(collator.encode([question for question, _ in chunk])):
             question, answer = chunk[row]
             shown = [answer.prediction, question.label] if has_a_view_each else [answer.prediction]
-            wanted += [(row, c, view_of(model, example, c)) for c in dict.fromkeys(shown) if c is not None]
+            wanted += [(row, c, model.task.view(model, example, c)) for c in dict.fromkeys(shown) if c is not None]
         views = defaultdict(list)
-        for group in chunks(wanted, max(1, _WEIGHTS_A_HEAD // max(len(view.tokens.ids) for _, _, view in wanted) ** 2)):
-            with predictor.scorer.precision(), predictor.scorer.explaining_memory():
+        width = max(len(view.tokens.ids) for _, _, view in wanted)
+        for group in chunks(wanted, max(1, _WEIGHTS_A_HEAD // width**2)):
+            with predictor.engine.running(), explaining_out_of_memory(SettingsError, LESS_MEMORY):
                 maps = attention_maps(model, [view for _, _, view in group], collator.batcher.pad_id)
             for (row, choice, view), attention in zip(group, maps, strict=True):
                 words, specials = join_words(collator.tokenize.tokenizer, view.tokens.ids)
@@ -114,14 +116,7 @@ def _summary(
     for question, answer in zip(questions, answers, strict=True):
         if question.label is None:
             continue
-        groups = {"All": "all questions"}
-        if predictor.model.settings.layout == "cloze":
-            (frame,) = predictor.collator.layout.frames([question])  # type: ignore[attr-defined]
-            is_single = all(len(phrases[0]) == 1 for phrases in frame.candidates)
-            groups |= {
-                "Kind": question_kind(question.choices),
-                "Choices": "one token" if is_single else "several tokens",
-            }
+        groups = {"All": "all questions"} | predictor.model.task.groups(question, predictor.collator.tokenize)
         for name, group in [*groups.items(), *((column, str(question.columns.get(column, ""))) for column in group_by)]:
             results[name][group].append(answer.prediction == question.label)
     return {name: [(g, sum(hits), len(hits)) for g, hits in sorted(groups.items())] for name, groups in results.items()}

@@ -1,9 +1,11 @@
 """Sub-words joined into words, without offsets."""
 
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from hf_mcqa.encoding.cloze import SPACED_LETTER
+from transformers import PreTrainedTokenizerBase
+
+from hf_mcqa.batching.gaps import SPACED_LETTER
 
 _WITHIN_WORD = re.compile(SPACED_LETTER * 2)
 BLANK = "___"
@@ -14,7 +16,7 @@ class Word(NamedTuple):
     positions: list[int]
 
 
-def join_words(tokenizer: Any, ids: tuple[int, ...]) -> tuple[list[Word], list[int]]:
+def join_words(tokenizer: PreTrainedTokenizerBase, ids: tuple[int, ...]) -> tuple[list[Word], list[int]]:
     """The words, and the positions of the special tokens. A mask is a word: the blank."""
     tokens = tokenizer.convert_ids_to_tokens(list(ids))
     special_ids = set(tokenizer.all_special_ids)
@@ -39,6 +41,5 @@ def join_words(tokenizer: Any, ids: tuple[int, ...]) -> tuple[list[Word], list[i
             groups[-1].append(position)
         else:
             groups.append([position])
-    return [
-        Word(BLANK if ids[group[0]] == tokenizer.mask_token_id else text(group), group) for group in groups
-    ], specials
+    words = [Word(BLANK if ids[group[0]] == tokenizer.mask_token_id else text(group), group) for group in groups]
+    return words, specials

@@ -9,17 +9,23 @@ import numpy as np
 
 from hf_mcqa.data import Question, Source, load_questions
 from hf_mcqa.data.blanks import has_blank
+from hf_mcqa.data.classification import RecordForm
 from hf_mcqa.data.loading import Labels
-from hf_mcqa.data.records import RecordForm
 from hf_mcqa.data.splits import digests
 from hf_mcqa.data.writing import TABLE_SUFFIXES, as_paths, write_table
 from hf_mcqa.errors import SettingsError
 from hf_mcqa.inference.options import PredictOptions
 from hf_mcqa.inference.output import answer_sheet, check_answers_file, write_plain_answers
-from hf_mcqa.modeling.options import default_model
 from hf_mcqa.runs.answers import Answer, combine
-from hf_mcqa.runs.model_folder import find_record, model_files, read_record, read_trained_on, record_form
+from hf_mcqa.runs.model_folder import (
+    find_saved_settings,
+    model_files,
+    read_saved_settings,
+    read_trained_on,
+    record_form,
+)
 from hf_mcqa.runs.record import RUN_FILE
+from hf_mcqa.tasks.options import default_model
 
 if TYPE_CHECKING:
     from hf_mcqa.inference.predictor import Predictor
@@ -108,9 +114,14 @@ def _as_list(models: Models, options: PredictOptions) -> list[Model]:
 
 def _form(model: Model, options: PredictOptions) -> RecordForm | None:
     if isinstance(model, str):
-        return record_form(find_record(model, options.model_revision))
-    model = getattr(model, "model", model) if hasattr(model, "predict") else model
-    return record_form(getattr(model, "notes", None) or (read_record(model.config) if hasattr(model, "config") else {}))
+        return record_form(find_saved_settings(model, options.model_revision))
+    if hasattr(model, "form"):  # a Predictor
+        return model.form
+    return (
+        record_form(read_saved_settings(model.config) | getattr(model, "notes", {}))
+        if hasattr(model, "config")
+        else None
+    )
 
 
 def _report_trained_on(model: Model, questions: Sequence[Question]) -> None:

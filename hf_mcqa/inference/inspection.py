@@ -1,5 +1,6 @@
 """`hf-mcqa inspect`: what was understood of some files, and what to know before training on them."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,16 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
+from hf_mcqa.batching.tokens import TextTokenizer
 from hf_mcqa.data import QuestionSet, load_questions
 from hf_mcqa.data.blanks import has_blank
-from hf_mcqa.data.splits import count_overlap, identity
+from hf_mcqa.data.splits import count_overlap, digests
 from hf_mcqa.data.store import chunks
 from hf_mcqa.data.writing import replacing
-from hf_mcqa.encoding.collators import collator_for
-from hf_mcqa.encoding.settings import ScoringOptions
 from hf_mcqa.inference.options import PredictOptions
-from hf_mcqa.modeling.loading import DEFAULT_MAX_LENGTH, Checkpoint
-from hf_mcqa.modeling.options import default_model
+from hf_mcqa.tasks import DEFAULT_TASKS, task_class
+from hf_mcqa.tasks.building import open_source, resolve_task, task_classes
+from hf_mcqa.tasks.options import default_model
 
 _NO_LIMIT = 10**9
 _BINS, _BAR, _LISTED = 10, 40, 10
@@ -48,7 +49,7 @@ class Inspection:
         yield from (f"    conflicting: {', '.join(ids)}" for ids in self.conflicts[:_LISTED])
         median, high, longest = np.percentile(self.lengths, [50, 95, 100])
         yield f"  tokens ({self.tokenizer}): median {median:.0f}, 95% within {high:.0f}, longest {longest:.0f}"
-        step = -(-(int(np.ptp(self.lengths)) + 1) // _BINS)
+        step = math.ceil((np.ptp(self.lengths) + 1) / _BINS)
         counts = np.bincount((self.lengths - self.lengths.min()) // step)
         for start, count in zip(range(self.lengths.min(), self.lengths.max() + 1, step), counts, strict=True):
             yield f"    {start:>5}-{start + step - 1:<5} {count:>7,} {'#' * int(np.ceil(_BAR * count / counts.max()))}"
@@ -69,23 +70,20 @@ def run_inspect(files: Sequence[str], options: PredictOptions | None = None, his
 
 def _inspect(name: str, questions: QuestionSet, options: PredictOptions) -> Inspection:
     groups = defaultdict(list)
-    for index, question in enumerate(questions):
-        groups[identity(question)].append(index)
+    for index, digest in enumerate(digests(questions).tolist()):
+        groups[digest].append(index)
     repeated = [[questions[index] for index in group] for group in groups.values() if len(group) > 1]
     conflicts = [group for group in repeated if len({question.answer for question in group} - {None}) > 1]
 
-    checkpoint = Checkpoint(replace(options, model_name_or_path=options.model_name_or_path or default_model(questions)))
-    is_cloze = (options.layout or checkpoint.record.get("layout", "cloze")) == "cloze" and all(
-        map(has_blank, questions)
-    )
-    prefixes = (getattr(options, name) or checkpoint.record.get(name) for name in ("question_prefix", "choice_prefix"))
-    settings = ScoringOptions("cloze" if is_cloze else "pair", None, "one_pass", *prefixes, max_seq_length=_NO_LIMIT)  # type: ignore[misc]
-    collator = collator_for(checkpoint.tokenizer(), settings, packing=True)
-    examples = (example for chunk in chunks(questions, 512) for example in collator.layout.encode(chunk))
-    lengths = np.array([max(len(tokens.ids) for tokens in example.sequences) for example in examples])
-    limit = options.max_seq_length or checkpoint.record.get("max_seq_length", DEFAULT_MAX_LENGTH)
+    source = open_source(options.model_name_or_path or default_model(questions), options)
+    kinds = [*task_classes(source, options, questions), task_class(DEFAULT_TASKS[-1])]
+    kind = next(kind for kind in kinds if kind.suits(source.config, questions))
+    task = resolve_task(kind, options, source.saved_settings).fit(source.config, questions, trains=True)
+    uncut, tokenize = replace(task, max_seq_length=_NO_LIMIT), TextTokenizer(source.tokenizer())
+    examples = (example for chunk in chunks(questions, 512) for example in uncut.encode(chunk, tokenize))
+    lengths = np.array([max(tokens.length for tokens in example.sequences) for example in examples])
     ids = [[[question.id for question in group] for group in found] for found in (repeated, conflicts)]
-    return Inspection(name, questions, lengths, limit, checkpoint.name, *ids)
+    return Inspection(name, questions, lengths, task.max_seq_length, source.name, *ids)
 
 
 def _shares(counts: Counter[int]) -> str:

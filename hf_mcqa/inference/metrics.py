@@ -10,7 +10,7 @@ import evaluate
 import numpy as np
 
 from hf_mcqa.data import Question
-from hf_mcqa.data.records import RecordForm
+from hf_mcqa.data.classification import RecordForm
 
 _CONFIDENCE_EDGES = (0.0, 0.5, 0.7, 0.9, 0.99, 1.0)
 
@@ -43,11 +43,11 @@ def score_task(questions: Sequence[Question], predictions: np.ndarray, form: Rec
     scores: dict[str, Any] = score_predictions(predictions, labels, wants_f1)
     if form and form.group_by:
         groups = np.array([question.columns.get(form.group_by, "") for question in questions])
-        scores["groups"] = {
-            str(group): score_predictions(predictions[rows], labels[rows], wants_f1) | {"n": int(rows.sum())}
-            for group in np.unique(groups)
-            for rows in [groups == group]
-        }
+        scores["groups"] = {}
+        for group in np.unique(groups):
+            rows = groups == group
+            of_group = score_predictions(predictions[rows], labels[rows], wants_f1)
+            scores["groups"][str(group)] = of_group | {"n": int(rows.sum())}
     return scores
 
 

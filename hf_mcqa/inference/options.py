@@ -4,17 +4,14 @@ from dataclasses import dataclass
 
 from hf_mcqa.data import ReadOptions
 from hf_mcqa.knowledge.options import EvidenceOptions
-from hf_mcqa.modeling.options import ModelOptions
-from hf_mcqa.options import check_options, option
+from hf_mcqa.options import option
+from hf_mcqa.tasks.options import ModelOptions
 
 
-@dataclass
+@dataclass(frozen=True)
 class PredictOptions(EvidenceOptions, ReadOptions, ModelOptions):
     device: str | None = option(None, "cpu, cuda, cuda:1, mps, ... Default: an accelerator if there is one.")
     dtype: str | None = option(
         None, "Default: bfloat16 where the hardware has it natively.", ("float32", "bfloat16", "float16")
     )
     batch_tokens: int | None = option(None, "Tokens in a batch. Default: 1,024 on a CPU, else 16,384.", minimum=1)
-
-    def __post_init__(self) -> None:
-        check_options(self, PredictOptions)

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from hf_mcqa.data import Question, ReadOptions, Source
+from hf_mcqa.data.classification import RecordForm
 from hf_mcqa.data.columns import find_columns
 from hf_mcqa.data.loading import source_rows
 from hf_mcqa.data.marks import shift_mark
-from hf_mcqa.data.records import RecordForm
 from hf_mcqa.data.writing import TABLE_SUFFIXES, check_output, write_json_lines, write_table
 from hf_mcqa.errors import SettingsError
 from hf_mcqa.runs.answers import Answer

@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from transformers import Pipeline
+from transformers import Pipeline, PreTrainedModel
 from transformers.pipelines import PIPELINE_REGISTRY
 
 from hf_mcqa.data import Question
 from hf_mcqa.inference.predictor import Predictor
-from hf_mcqa.modeling.borrowing import Loan
-from hf_mcqa.modeling.loading import Checkpoint
 from hf_mcqa.modeling.model import ChoiceModel
-from hf_mcqa.modeling.options import ModelOptions
+from hf_mcqa.tasks.borrowing import Loan
+from hf_mcqa.tasks.building import load_model, open_source
+from hf_mcqa.tasks.options import ModelOptions
 
 
 class MultipleChoicePipeline(Pipeline):
@@ -23,7 +23,7 @@ class MultipleChoicePipeline(Pipeline):
     _load_tokenizer = True
     _load_processor = _load_image_processor = _load_video_processor = _load_feature_extractor = False
 
-    def __init__(self, model: Any, **kwargs: Any) -> None:
+    def __init__(self, model: PreTrainedModel, **kwargs: Any) -> None:
         # Pipeline moves its model, and saves it when asked: so that is neither the caller's nor the predictor's.
         super().__init__(Loan(model, ModelOptions()).model, **kwargs)
         self.predictor = Predictor(model, self.tokenizer, device=str(self.device))
@@ -52,8 +52,8 @@ class _Loader:
     @staticmethod
     def from_pretrained(name: str, revision: str | None = None, **kwargs: Any) -> ChoiceModel:
         trusted = bool(kwargs.get("trust_remote_code"))
-        options = ModelOptions(model_name_or_path=name, model_revision=revision, trust_remote_code=trusted)
-        return Checkpoint(options).answering_model()
+        options = ModelOptions(model_revision=revision, trust_remote_code=trusted)
+        return load_model(open_source(name, options), options)
 
 
 def register_pipeline() -> None:

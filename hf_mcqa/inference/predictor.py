@@ -4,96 +4,99 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from hf_mcqa.batching.collator import Collator, report_truncation
+from hf_mcqa.batching.examples import Cut
 from hf_mcqa.data import Question, Source, load_questions
-from hf_mcqa.data.blanks import has_blank
-from hf_mcqa.encoding.choices import TextLayout
-from hf_mcqa.encoding.collators import collator_for, report_truncation
-from hf_mcqa.encoding.examples import Cut
-from hf_mcqa.errors import DataError
+from hf_mcqa.errors import SettingsError
+from hf_mcqa.inference.engine import LESS_MEMORY, Engine
 from hf_mcqa.inference.options import PredictOptions
-from hf_mcqa.inference.scoring import Scorer
-from hf_mcqa.knowledge.evidence import check_layout, open_index, require_evidence, with_evidence
-from hf_mcqa.modeling.borrowing import snapshot
-from hf_mcqa.modeling.loading import Checkpoint, require_trained
+from hf_mcqa.knowledge.evidence import open_index, require_evidence, with_evidence
+from hf_mcqa.modeling.devices import explaining_out_of_memory, find_device, find_dtype
 from hf_mcqa.modeling.model import ChoiceModel
-from hf_mcqa.options import with_flags
+from hf_mcqa.modeling.speedups import cast_for_answering
 from hf_mcqa.runs.answers import Answer
 from hf_mcqa.runs.model_folder import record_form
+from hf_mcqa.tasks.borrowing import snapshot
+from hf_mcqa.tasks.building import load_model, open_source
 
 logger = logging.getLogger(__name__)
+
+
+def answering_engine(model: ChoiceModel, tokenizer: PreTrainedTokenizerBase, options: PredictOptions) -> Engine:
+    """An engine that takes `model` over: it is moved, cast, and no longer fit for training."""
+    model.require_trained()
+    device = find_device(options.device)
+    collator = Collator(tokenizer, model.task, model.packing)
+    engine = Engine(model, collator, device, find_dtype(options.dtype, device), options.batch_tokens)
+    with explaining_out_of_memory(SettingsError, LESS_MEMORY):
+        cast_for_answering(model.to(device), engine.dtype, engine.batch_tokens)
+    return engine
 
 
 class Predictor:
     """Answers questions. One instance may be shared by threads.
 
-    >>> predictor = Predictor.from_pretrained("FacebookAI/roberta-base")
-    >>> predictor.predict([{"question": "She ___ to school.", "choices": ["go", "goes"]}])[0].choice
-    'goes'
+    predictor = Predictor.from_pretrained("FacebookAI/roberta-base")
+    (answer,) = predictor.predict({"question": "She ___ to school.", "choices": ["go", "goes"]})
     """
 
-    def __init__(self, model: Any, tokenizer: Any = None, options: PredictOptions | None = None, **flags: Any) -> None:
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        tokenizer: PreTrainedTokenizerBase | None = None,
+        options: PredictOptions | None = None,
+        **flags: Any,
+    ) -> None:
         """Answer with a model in memory: a stock transformers model, or a trainer's. Its weights are copied, so it is
         neither changed nor followed. The tokenizer is by default its checkpoint's. `flags` are the fields of
         `PredictOptions`."""
-        options = with_flags(options or PredictOptions(), flags)
+        options = (options or PredictOptions()).with_flags(**flags)
         ours = snapshot(model, options)
-        tokenizer = tokenizer or Checkpoint(replace(options, model_name_or_path=ours.name_or_path)).tokenizer()
-        self._take_over(ours, tokenizer, options)
+        self._take_over(ours, tokenizer or open_source(ours.name_or_path, options).tokenizer(), options)
 
     @classmethod
     def from_pretrained(
         cls, name_or_path: str | os.PathLike[str], options: PredictOptions | None = None, **flags: Any
-    ) -> "Predictor":
+    ) -> Self:
         """Load a run's folder, a Hub name, or a plain masked LM. `flags` are the fields of `PredictOptions`."""
-        options = with_flags(options or PredictOptions(), flags | {"model_name_or_path": str(name_or_path)})
-        checkpoint = Checkpoint(options)
-        model = checkpoint.answering_model()
-        logger.info("Using %s with the %s layout.", name_or_path, model.settings.layout)
+        options = (options or PredictOptions()).with_flags(**flags)
+        source = open_source(name_or_path, options)
+        model = load_model(source, options)
+        logger.info("Using %s with the %s layout.", name_or_path, model.task.name)
         predictor = cls.__new__(cls)  # no one else has this model, so it needs no copy
-        predictor._take_over(model, checkpoint.tokenizer(), options)
+        predictor._take_over(model, source.tokenizer(), options)
         return predictor
 
-    def _take_over(self, model: ChoiceModel, tokenizer: Any, options: PredictOptions) -> None:
-        require_trained(model)
+    def _take_over(self, model: ChoiceModel, tokenizer: PreTrainedTokenizerBase, options: PredictOptions) -> None:
         self.options, self.model = options, model
         self.form = record_form(model.notes)
-        self.collator = collator_for(tokenizer, model.settings, model.packing, model.classes)
-        self.index = open_index(options)
-        self.scorer = Scorer(model, options.device, options.dtype, options.batch_tokens)
+        self.index = open_index(options, model.task)
+        self.engine = answering_engine(model, tokenizer, options)
+        self.collator = self.engine.collator
 
     def predict(self, questions: Source | Question | Mapping[str, Any]) -> list[Answer]:
         """One answer for each question, in order. Takes a path, a data set, a list, or a single question."""
-        if isinstance(questions, Question | Mapping):
-            questions = [questions]  # type: ignore[assignment]
-        return list(self.stream(load_questions(questions, self.options, labels="ignored", form=self.form)))  # type: ignore[arg-type]
+        source: Any = [questions] if isinstance(questions, Question | Mapping) else questions
+        return list(self.stream(load_questions(source, self.options, labels="ignored", form=self.form)))
 
     def stream(self, questions: Sequence[Question]) -> Iterator[Answer]:
         """Like `predict`, in the same memory however many questions there are."""
         cuts: Counter[Cut] = Counter()
-        for question, scores, cut in self.scorer(self.prepare(questions), self.collator):
+        for question, scores, cut in self.engine.stream(self.prepare(questions)):
             cuts[cut] += 1
             yield Answer.from_scores(question, scores, truncated=bool(cut))
-        report_truncation(cuts, "Prediction")
+        report_truncation(cuts, len(questions), "Prediction")
 
     def prepare(self, questions: Sequence[Question]) -> Iterable[Question]:
         """Refuse questions that this model cannot answer, before it answers any; add evidence if asked."""
-        name, layout = self.model.name_or_path, self.model.settings.layout
-        if layout == "cloze" and (odd := next((q for q in questions if not has_blank(q)), None)):
-            raise DataError(
-                f"Question {odd.id} ({odd.stem[:60]!r}) does not have exactly one blank, such as ___. {name} can only "
-                "fill blanks: it has no trained multiple-choice head. For other questions, run hf-mcqa train first."
-            )
-        if isinstance(self.collator.layout, TextLayout):
-            for question in questions:
-                self.collator.layout.outputs(question)
-        self.collator.check_coverage(questions)
+        self.model.task.check(questions, self.collator.tokenize)
         if self.index:
-            check_layout(layout)
             count = self.options.evidence_count or self.model.notes.get("evidence_count")
             return with_evidence(questions, self.index, count)
         if self.model.notes.get("uses_evidence"):
-            require_evidence(questions, name)
+            require_evidence(questions, self.model.name_or_path)
         return questions

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar, Protocol
 
 from hf_mcqa.data import Question, ReadOptions, Source, load_questions
 from hf_mcqa.data.store import chunks
@@ -13,17 +13,25 @@ if TYPE_CHECKING:
     from hf_mcqa.knowledge.index import SentenceIndex
 
 
-def open_index(options: EvidenceOptions) -> "SentenceIndex | None":
+class EvidenceReader(Protocol):
+    """What this module needs to know of a task."""
+
+    name: ClassVar[str]
+    reads_evidence: ClassVar[bool]
+
+
+def open_index(options: EvidenceOptions, task: EvidenceReader) -> "SentenceIndex | None":
     if options.index is None:
         return None
     from hf_mcqa.knowledge.index import SentenceIndex
 
+    check_reads_evidence(task)
     return SentenceIndex(options.index)
 
 
-def check_layout(layout: str | None) -> None:
-    if layout in ("cloze", "text"):
-        raise SettingsError(f"--index adds sentences to each choice, which the {layout} layout cannot read.")
+def check_reads_evidence(task: EvidenceReader) -> None:
+    if not task.reads_evidence:
+        raise SettingsError(f"--index adds sentences to each choice, which the {task.name} layout cannot read.")
 
 
 def require_evidence(questions: Iterable[Question], model: str) -> None:

@@ -37,12 +37,10 @@ class SentenceIndex:
 
     def search(self, questions: Sequence[tuple[str, Sequence[str]]], count: int) -> list[list[list[str]]]:
         """For each (stem, choices): for each choice, the best sentences for stem + choice, best first."""
-        queries = [
-            stem_terms + self.to_terms(choice)
-            for stem, choices in questions
-            for stem_terms in [self.to_terms(stem)]
-            for choice in choices
-        ]
+        queries = []
+        for stem, choices in questions:
+            stem_terms = self.to_terms(stem)
+            queries += [stem_terms + self.to_terms(choice) for choice in choices]
         try:
             found = iter(self._texts(self.best(queries, count)))
         except (OSError, ValueError, EOFError) as error:

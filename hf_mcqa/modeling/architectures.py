@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from transformers import PreTrainedConfig, PreTrainedModel
 
 #: A head, as the steps a task model applies in turn: paths to its modules, or plain functions.
 Steps = tuple[str | Callable[[Tensor], Tensor], ...]
@@ -23,18 +24,24 @@ def _run_with_mask(encoder: nn.Module, allowed: Tensor, dtype: torch.dtype, **in
     return encoder(attention_mask=_additive(allowed, dtype), **inputs)
 
 
-def _run_roberta(encoder: Any, allowed: Tensor, dtype: torch.dtype, position_ids: Tensor, **inputs: Any) -> Any:
+def _run_roberta(
+    encoder: PreTrainedModel, allowed: Tensor, dtype: torch.dtype, position_ids: Tensor, **inputs: Any
+) -> Any:
     return _run_with_mask(encoder, allowed, dtype, position_ids=position_ids + position_offset(encoder), **inputs)
 
 
-def _run_modernbert(encoder: Any, allowed: Tensor, dtype: torch.dtype, position_ids: Tensor, **inputs: Any) -> Any:
+def _run_modernbert(
+    encoder: PreTrainedModel, allowed: Tensor, dtype: torch.dtype, position_ids: Tensor, **inputs: Any
+) -> Any:
     near = (position_ids[:, :, None] - position_ids[:, None, :]).abs() <= encoder.config.sliding_window
     masks = {"full_attention": _additive(allowed, dtype), "sliding_attention": _additive(allowed & near, dtype)}
     return encoder(attention_mask=masks, position_ids=position_ids, **inputs)
 
 
-def _run_deberta(encoder: Any, allowed: Tensor, dtype: torch.dtype, position_ids: Tensor, **inputs: Any) -> Any:
-    """DeBERTa's model takes only a padding mask, so its two halves are called in turn."""
+def _run_deberta(
+    encoder: PreTrainedModel, allowed: Tensor, dtype: torch.dtype, position_ids: Tensor, **inputs: Any
+) -> Any:
+    """Call DeBERTa's embeddings and its layers in turn, since the whole model takes only a padding mask."""
     from transformers.models.deberta_v2.modeling_deberta_v2 import make_log_bucket_position
 
     outputs = {name: inputs.pop(name, False) for name in ("output_hidden_states", "output_attentions")}
@@ -121,7 +128,7 @@ ARCHITECTURES = {
 }
 
 
-def find_architecture(config: Any) -> Architecture | None:
+def find_architecture(config: PreTrainedConfig) -> Architecture | None:
     """The table's entry, adjusted to this configuration; None if its sequences cannot share a row."""
     architecture = ARCHITECTURES.get(config.model_type)
     # A convolution would reach across sequences; other summaries read other tokens than the first.
@@ -140,14 +147,14 @@ def apply_steps(steps: Steps, network: nn.Module, vectors: Tensor) -> Tensor:
     return vectors
 
 
-def position_offset(encoder: Any) -> int:
-    """RoBERTa and its kin number positions from the padding id + 1."""
+def position_offset(encoder: PreTrainedModel) -> int:
+    """The number of the first position: for RoBERTa and its kin the padding id + 1, else 0."""
     table = getattr(getattr(encoder, "embeddings", None), "position_embeddings", None)
     padding = getattr(table, "padding_idx", None)
     return 0 if padding is None else padding + 1
 
 
-def embedding_module(encoder: Any) -> tuple[nn.Module, bool]:
+def embedding_module(encoder: PreTrainedModel) -> tuple[nn.Module, bool]:
     """The module whose output VAT perturbs, and whether that output is [width, rows, size]."""
-    module = getattr(encoder, "embeddings", None) or getattr(encoder, "char_embeddings", None)
+    module = getattr(encoder, "embeddings", None) or getattr(encoder, "char_embeddings", None)  # CANINE's
     return module or encoder.get_input_embeddings(), encoder.config.model_type == "xlnet"

@@ -23,8 +23,12 @@ def find_device(name: str | torch.device | None = None) -> torch.device:
         raise SettingsError(f"Cannot use the device {name}: {str(error).splitlines()[0]}") from None
 
 
+def find_dtype(name: str | None, device: torch.device) -> torch.dtype:
+    return getattr(torch, name or ("bfloat16" if has_native_bf16(device) else "float32"))
+
+
 def has_native_bf16(device: torch.device) -> bool:
-    """Emulated bf16 is slower than fp32."""
+    """Whether the hardware computes in bf16. Emulated, it is slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     if device.type == "cpu":
@@ -44,7 +48,7 @@ def explaining_out_of_memory(kind: type[McqaError], advice: str) -> Iterator[Non
 
 
 def run_pending(device: torch.device) -> None:
-    """XLA gathers operations into one graph and compiles each new graph, so occasional ones must not join a step's."""
+    """On XLA, run the operations gathered so far. It compiles each new graph, so rare ones must not join a step's."""
     if device.type == "xla":
         import torch_xla
 

@@ -1,21 +1,24 @@
 """Running a transformers encoder on our batches."""
 
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from transformers import PreTrainedModel
 
-from hf_mcqa.encoding.batches import Batch
+from hf_mcqa.batching.batches import Batch
+from hf_mcqa.batching.examples import Tokens
 from hf_mcqa.errors import ModelError
-from hf_mcqa.modeling.architectures import Architecture, embedding_module
+from hf_mcqa.modeling.architectures import Architecture, embedding_module, find_architecture
 
 
 class Perturbation:
     """A hook that adds `delta`, [rows, width, size], to the embedding layer's output."""
 
-    def __init__(self, encoder: nn.Module) -> None:
+    def __init__(self, encoder: PreTrainedModel) -> None:
         module, self.width_first = embedding_module(encoder)
         self.delta: Tensor | None = None
         #: The embeddings' size. Configurations name it in many ways, so it is read off a norm's weight, or the table.
@@ -25,44 +28,34 @@ class Perturbation:
     def __call__(self, module: nn.Module, inputs: Any, output: Any) -> Any:
         if self.delta is None:
             return None
-        embeddings = output[0] if isinstance(output, tuple) else output
+        embeddings = output[0] if isinstance(output, tuple) else output  # I-BERT's come with a scale
         if self.width_first:
             return embeddings + self.delta.transpose(0, 1)
-        # Longformer and BigBird pad their input further.
-        embeddings = embeddings + functional.pad(self.delta, (0, 0, 0, embeddings.shape[1] - self.delta.shape[1]))
+        further_padding = embeddings.shape[1] - self.delta.shape[1]  # Longformer's, up to its window
+        embeddings = embeddings + functional.pad(self.delta, (0, 0, 0, further_padding))
         return (embeddings, *output[1:]) if isinstance(output, tuple) else embeddings
 
 
-def _keep_read_cells(module: nn.Module, inputs: Any, keywords: dict[str, Any], output: tuple) -> tuple | None:
-    """After the last attention no token affects another, so the rest of that layer runs only where it is read."""
-    cells = keywords.get("read_cells")
-    return None if cells is None else (at_cells(output[0], cells)[:, None], *output[1:])
-
-
-def _cast_once(module: nn.Module, inputs: tuple) -> tuple | None:
-    """Autocast would make, and keep, a copy each for the query, the key and the value."""
-    device = inputs[0].device.type
-    return (inputs[0].to(torch.get_autocast_dtype(device)), *inputs[1:]) if torch.is_autocast_enabled(device) else None
-
-
 def at_cells(grid: Tensor, cells: Tensor) -> Tensor:
+    """The entries of [rows, width, ...] at these cells."""
     return grid.flatten(0, 1).index_select(0, cells)
 
 
 class EncoderRunner:
-    """Knows how to call one encoder. It is no module: the task model owns the weights."""
+    """Knows how to call one encoder. It is no module: the task's model owns the weights."""
 
-    def __init__(self, encoder: Any, architecture: Architecture | None) -> None:
-        self.encoder = encoder
-        self.architecture = architecture
+    def __init__(self, encoder: PreTrainedModel, may_attend: Callable[[Batch], Tensor]) -> None:
+        self.encoder, self._may_attend = encoder, may_attend
+        self.architecture = find_architecture(encoder.config)
         self.perturbation = Perturbation(encoder)
         accepted = inspect.signature(encoder.forward).parameters
         self.uses_types = "token_type_ids" in accepted and getattr(encoder.config, "type_vocab_size", 2) > 1
-        if architecture and architecture.layers:
-            layers = encoder.get_submodule(architecture.layers)
-            for layer in layers:
-                layer.attention.self.register_forward_pre_hook(_cast_once)
-            layers[-1].attention.register_forward_hook(_keep_read_cells, with_kwargs=True)
+        #: Whether the last layer takes `read_cells`, and computes only those. See `speedups`.
+        self.narrows_last_layer = False
+
+    def packed_architecture(self, batch: Batch) -> Architecture | None:
+        """The architecture, if `batch` is packed. A plainly padded one is for the stock class."""
+        return None if "attention_mask" in batch else self.architecture
 
     def inputs(self, batch: Batch) -> dict[str, Tensor]:
         """What any of this encoder's stock classes take."""
@@ -70,22 +63,23 @@ class EncoderRunner:
         return {name: batch[name] for name in names if name in batch}
 
     def run(self, batch: Batch, **options: Any) -> Any:
+        """The encoder's output."""
         if "attention_mask" in batch:
             return self.encoder(**self.inputs(batch), **options)
         if self.architecture is None:
             raise ModelError(f"{self.encoder.config.model_type} needs padded batches: pass packing=False.")
-        segments = batch["segment_ids"]
-        allowed = segments[:, :, None] == segments[:, None, :]  # padding sees padding, so no row of scores is empty
-        if (branches := batch.get("branch_ids")) is not None:
-            asking, asked = branches[:, :, None], branches[:, None, :]
-            allowed &= (asking == asked) | (asking == 0) | (asked == 0)
-        device = segments.device.type
+        device = batch["input_ids"].device.type
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else self.encoder.dtype
         inputs = self.inputs(batch) | {"position_ids": batch["position_ids"]}
-        return self.architecture.run(self.encoder, allowed, dtype, **inputs, **options)
+        return self.architecture.run(self.encoder, self._may_attend(batch), dtype, **inputs, **options)
 
     def vectors(self, batch: Batch, cells: Tensor) -> Tensor:
         """The last hidden states at `cells`: [cells, hidden]."""
-        if self.architecture and self.architecture.layers and "attention_mask" not in batch:
+        if self.narrows_last_layer and self.packed_architecture(batch):
             return self.run(batch, read_cells=cells).last_hidden_state[:, 0]
         return at_cells(self.run(batch).last_hidden_state, cells)
+
+    def pooled_positions(self, tokens: Tokens) -> list[int]:
+        """The positions of a sequence that the stock heads read."""
+        reads_all = self.architecture and self.architecture.pools_mean
+        return list(range(len(tokens.ids))) if reads_all else [tokens.anchor]

@@ -1,99 +1,87 @@
-"""Heads: from a batch to one number a slot. Padded batches go through the stock class, which makes them the oracle."""
+"""What the tasks' heads are made of. Padded batches go through the stock class, which makes them the oracle."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
+from transformers import PreTrainedModel
 
-from hf_mcqa.encoding.batches import Batch
+from hf_mcqa.batching.batches import Batch
 from hf_mcqa.modeling.architectures import Steps, apply_steps
-from hf_mcqa.modeling.encoder import EncoderRunner, at_cells
+from hf_mcqa.modeling.encoder import at_cells
 
-LAST_LAYERS = 4
+if TYPE_CHECKING:
+    from hf_mcqa.modeling.model import ChoiceModel
 
-
-def native_scores(network: Any, runner: EncoderRunner, batch: Batch) -> Tensor:
-    """The architecture's own multiple-choice head."""
-    if runner.architecture and "attention_mask" not in batch:
-        scores = _pooled_head(runner.architecture.choice_head, network, runner, batch)
-    else:
-        scores = network(**{name: grid[:, None] for name, grid in runner.inputs(batch).items()}).logits
-    return _sum_by_slot(scores.flatten(), batch["sequence_slots"], batch)
+_DROPOUT = 0.1
 
 
-def class_scores(network: Any, runner: EncoderRunner, batch: Batch) -> Tensor:
-    """The architecture's own classification head. Each read's token is the class that its choice names."""
-    if runner.architecture and "attention_mask" not in batch:
-        scores = _pooled_head(runner.architecture.text_head, network, runner, batch)
-    else:
-        scores = network(**runner.inputs(batch)).logits
-    slots = batch["read_slots"]
-    questions, choices = batch["choice_mask"].shape
-    sequences = (slots // choices).clamp(max=questions - 1)
-    return _sum_by_slot(scores.flatten(1)[sequences, batch["read_tokens"]], slots, batch)
+def linear_head(network: PreTrainedModel, layers: int = 1) -> nn.Module:
+    """A new head from the joined vectors of so many layers to one score."""
+    linear = nn.Linear(layers * network.config.hidden_size, 1, bias=False)  # softmax ignores a shared bias
+    nn.init.normal_(linear.weight, std=0.02 / layers)
+    has_dropout = any(isinstance(module, nn.Dropout) and module.p > 0 for module in network.modules())
+    return nn.Sequential(nn.Dropout(_DROPOUT if has_dropout else 0.0), linear)
 
 
-def last4_scores(scorer: nn.Module, runner: EncoderRunner, batch: Batch) -> Tensor:
-    """A linear layer on the first token's vectors from the last four layers."""
-    layers = runner.run(batch, output_hidden_states=True).hidden_states[-LAST_LAYERS:]
-    vectors = torch.cat([at_cells(layer, batch["anchor_cells"]) for layer in layers], dim=-1)
+def own_head_scores(model: "ChoiceModel", vectors: Tensor) -> Tensor:
+    """`model.scorer` on vectors [..., size], giving [...]."""
+    assert model.scorer
     with _full_precision(vectors):
-        return _sum_by_slot(scorer(_like(scorer, vectors)).flatten(), batch["sequence_slots"], batch)
+        return model.scorer(vectors.to(next(model.scorer.parameters()).dtype)).squeeze(-1).float()
 
 
-def choice_mean_scores(scorer: nn.Module, runner: EncoderRunner, batch: Batch) -> Tensor:
-    """A linear layer on the mean of the choice's tokens."""
-    vectors = runner.vectors(batch, batch["read_cells"]).index_select(0, batch["read_sources"])
-    means = _sum_by_slot(vectors * batch["read_weights"][:, None], batch["read_slots"], batch)
-    with _full_precision(means):
-        return scorer(_like(scorer, means)).squeeze(-1).float()
+def mean_of_reads(model: "ChoiceModel", batch: Batch) -> Tensor:
+    """The weighted sum of the last hidden states that each choice reads: [questions, choices, hidden]."""
+    vectors = model.runner.vectors(batch, batch["read_cells"]).index_select(0, batch["read_sources"])
+    return sum_by_slot(vectors * batch["read_weights"][:, None], batch["read_slots"], batch)
 
 
-def masked_lm_scores(network: Any, runner: EncoderRunner, batch: Batch) -> Tensor:
-    """The weighted sum of each slot's token logits, or of their log-probabilities if the batch is `normalised`."""
+def stock_head_outputs(model: "ChoiceModel", steps: Steps, batch: Batch) -> Tensor:
+    """The stock class's own head, given as its `steps`, on each sequence of a packed batch: [sequences, outputs]."""
+    runner, anchors = model.runner, batch["anchor_cells"]
+    if runner.architecture and runner.architecture.pools_mean:
+        hidden = runner.run(batch).last_hidden_state.flatten(0, 1).float()
+        segments = batch["segment_ids"].flatten()
+        sums = hidden.new_zeros(len(anchors) + 1, hidden.shape[-1]).index_add(0, segments, hidden)
+        counts = hidden.new_zeros(len(anchors) + 1).index_add(0, segments, torch.ones_like(hidden[:, 0]))
+        vectors = (sums / counts.clamp(min=1)[:, None])[1:]  # segment 0 is the padding
+    else:
+        vectors = runner.vectors(batch, anchors)
+    with _full_precision(vectors):
+        dtype = next(model.network.classifier.parameters()).dtype
+        return apply_steps(steps, model.network, vectors.to(dtype)[:, None]).flatten(1)
+
+
+def masked_lm_scores(model: "ChoiceModel", batch: Batch, normalised: bool = True) -> Tensor:
+    """The weighted sum of the log-probabilities of each choice's tokens, or if not `normalised` of their logits, which
+    spares the projection onto the whole vocabulary."""
+    network, architecture = model.masked_lm, model.runner.packed_architecture(batch)
+    assert network
     cells, sources, tokens = batch["read_cells"], batch["read_sources"], batch["read_tokens"]
-    normalised = batch.get("normalised", True)
-    if runner.architecture and runner.architecture.mlm_transform and "attention_mask" not in batch:
+    if architecture and architecture.mlm_transform:
         decoder = network.get_output_embeddings()
-        vectors = apply_steps(runner.architecture.mlm_transform, network, runner.vectors(batch, cells))
+        vectors = apply_steps(architecture.mlm_transform, network, model.runner.vectors(batch, cells))
         # In bf16 a logit near 20 moves in steps of 0.125, so those that are compared are taken in fp32.
         values = (vectors.index_select(0, sources).float() * decoder.weight.index_select(0, tokens).float()).sum(-1)
         if decoder.bias is not None:
             values = values + decoder.bias.index_select(0, tokens)
         logits = decoder(vectors) if normalised else None
     else:
-        logits = at_cells(network(**runner.inputs(batch)).logits, cells)
+        logits = at_cells(network(**model.runner.inputs(batch)).logits, cells)
         values = logits[sources, tokens].float()
     if logits is not None and normalised:
         values = values - logits.float().logsumexp(-1).index_select(0, sources)
-    return _sum_by_slot(values * batch["read_weights"], batch["read_slots"], batch)
+    return sum_by_slot(values * batch["read_weights"], batch["read_slots"], batch)
 
 
-def _pooled_head(steps: Steps, network: Any, runner: EncoderRunner, batch: Batch) -> Tensor:
-    anchors = batch["anchor_cells"]
-    if runner.architecture and runner.architecture.pools_mean:
-        hidden = runner.run(batch).last_hidden_state.flatten(0, 1).float()
-        segments = batch["segment_ids"].flatten()
-        sums = hidden.new_zeros(len(anchors) + 1, hidden.shape[-1]).index_add(0, segments, hidden)
-        counts = hidden.new_zeros(len(anchors) + 1).index_add(0, segments, torch.ones_like(hidden[:, 0]))
-        vectors = (sums / counts.clamp(min=1)[:, None])[1:]
-    else:
-        vectors = runner.vectors(batch, anchors)
-    with _full_precision(vectors):
-        return apply_steps(steps, network, _like(network.classifier, vectors)[:, None])
-
-
-def _sum_by_slot(values: Tensor, slots: Tensor, batch: Batch) -> Tensor:
-    """[N, ...] to [questions, choices, ...], in fp32."""
+def sum_by_slot(values: Tensor, slots: Tensor, batch: Batch) -> Tensor:
+    """Add up `values` [N, ...] by their choice, as [questions, choices, ...] in fp32."""
     shape = batch["choice_mask"].shape
     sums = torch.zeros(shape.numel() + 1, *values.shape[1:], device=values.device).index_add(0, slots, values.float())
-    return sums[:-1].unflatten(0, shape)
+    return sums[:-1].unflatten(0, shape)  # the last is the spare slot
 
 
 def _full_precision(vectors: Tensor) -> torch.autocast:
-    """Heads are tiny, and in bf16 their scores would tie."""
+    """A context without autocast. Heads are tiny, and in bf16 their scores would tie."""
     return torch.autocast(vectors.device.type, enabled=False)
-
-
-def _like(head: nn.Module, vectors: Tensor) -> Tensor:
-    return vectors.to(next(head.parameters()).dtype)

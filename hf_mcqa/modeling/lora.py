@@ -17,7 +17,7 @@ def add_lora(model: ChoiceModel, rank: int, alpha: int, dropout: float) -> None:
         if isinstance(module, nn.Linear) and id(module) in inside and "pooler" not in name
     ]
     heads = set(model.untrained) - {"scorer"}
-    if model.scorer is None and model.settings.layout != "cloze":
+    if model.scorer is None and model.masked_lm is not network:
         heads = {name for name, child in network.named_children() if child is not encoder and list(child.parameters())}
         if getattr(encoder, "pooler", None) is not None:
             heads.add(f"{network.base_model_prefix}.pooler")

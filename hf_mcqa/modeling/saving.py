@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from safetensors.torch import load_file, save_file
 from torch import Tensor
@@ -21,10 +21,13 @@ from hf_mcqa.runs.model_folder import (
     ADAPTER_FOLDER,
     ADAPTER_WEIGHTS,
     HEADS_FILE,
-    find_record,
-    write_record,
+    find_saved_settings,
+    write_saved_settings,
     write_trained_on,
 )
+
+if TYPE_CHECKING:
+    from hf_mcqa.modeling.model import ChoiceModel
 
 _OWN_HEADS = ("scorer.", "mlm_head.")
 
@@ -36,7 +39,7 @@ def replacing_model(folder: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(dir=folder, prefix=".saving-") as name:
         scratch = Path(name)
         yield scratch
-        if find_record(str(folder)):  # parts of our earlier model would pass for this one's
+        if find_saved_settings(str(folder)):  # parts of our earlier model would pass for this one's
             for part in (HEADS_FILE, ADAPTER_CONFIG, ADAPTER_WEIGHTS):
                 if not (scratch / part).exists():
                     (folder / part).unlink(missing_ok=True)
@@ -46,17 +49,17 @@ def replacing_model(folder: Path) -> Iterator[Path]:
             move_over(file, target)
 
 
-def weight_files(model: Any) -> list[str]:
+def weight_files(model: "ChoiceModel") -> list[str]:
     """Patterns for the files that `restore` needs."""
     has_heads = any(name.startswith(_OWN_HEADS) for name, _ in model.named_parameters())
-    network = ADAPTER_WEIGHTS if "peft" in model.views else "model*.safetensors"
+    network = ADAPTER_WEIGHTS if model.adapted else "model*.safetensors"
     return ["config.json", network, *([HEADS_FILE] if has_heads else [])]
 
 
-def save(model: Any, folder: Path, record: dict[str, Any], weights: dict[str, Tensor], keep_mlm_head: bool) -> None:
+def save(model: "ChoiceModel", folder: Path, weights: dict[str, Tensor], keep_mlm_head: bool) -> None:
     weights = _on_cpu(weights)
-    write_record(model.config, {} if record.get("pretrained_only") else record)
-    if adapted := model.views.get("peft"):
+    write_saved_settings(model.config, model.saved_settings())
+    if adapted := model.adapted:
         adapted = copy.deepcopy(adapted).cpu()
         adapted.save_pretrained(folder / ADAPTER_FOLDER, save_embedding_layers=False)
         (folder / ADAPTER_FOLDER / "README.md").unlink(missing_ok=True)  # an empty form
@@ -73,21 +76,20 @@ def save(model: Any, folder: Path, record: dict[str, Any], weights: dict[str, Te
 
 
 def _on_cpu(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """safetensors cannot read an XLA tensor. Weights that are tied stay one tensor."""
+    """The weights on the CPU, since safetensors cannot read an XLA tensor. Those that are tied stay one tensor."""
     copies = {id(weight): weight.detach().cpu() for weight in weights.values()}
     return {name: copies[id(weight)] for name, weight in weights.items()}
 
 
-def restore(model: Any, folder: Path) -> None:
+def restore(model: "ChoiceModel", folder: Path) -> None:
     """Put a checkpoint's weights into a model like the one that wrote it."""
-    recorded, record = find_record(str(folder)), model.record()
-    for name in ("layout", "pooling"):
-        if recorded and recorded.get(name) != record.get(name):
-            raise SettingsError(f"Cannot resume from {folder}: its {name} is {recorded.get(name)}.")
-    if ("peft" in model.views) != (folder / ADAPTER_WEIGHTS).exists():
+    saved = find_saved_settings(str(folder))
+    if saved and not model.task.has_head_of(saved):
+        raise SettingsError(f"Cannot resume from {folder}: it was trained with another --layout or --pooling.")
+    if bool(model.adapted) != (folder / ADAPTER_WEIGHTS).exists():
         raise SettingsError(f"Cannot resume from {folder}: it was trained with another --use_peft.")
     try:
-        if adapted := model.views.get("peft"):
+        if adapted := model.adapted:
             from peft import set_peft_model_state_dict
 
             set_peft_model_state_dict(adapted, load_file(folder / ADAPTER_WEIGHTS))

@@ -2,4 +2,6 @@
 
 from hf_mcqa.imports import lazy_exports
 
-__all__, __getattr__ = lazy_exports(__name__, {"options": ["PetOptions"], "run": ["run_pet"], "task": ["load_task"]})
+__all__, __getattr__ = lazy_exports(
+    __name__, {"options": ["PetOptions"], "run": ["run_pet"], "task_file": ["load_task"]}
+)

@@ -11,16 +11,16 @@ from hf_mcqa.data.splits import count_overlap, without_held_out
 from hf_mcqa.errors import SettingsError
 from hf_mcqa.pet.options import PetOptions
 from hf_mcqa.pet.selection import draw_evenly
-from hf_mcqa.pet.task import Task
+from hf_mcqa.pet.task_file import TaskFile
 from hf_mcqa.training.arguments import MultipleChoiceArguments
-from hf_mcqa.training.run_data import RunData
+from hf_mcqa.training.data import RunData
 
 logger = logging.getLogger(__name__)
 
 _POOL_PER_LABEL = {"cpu": 250, "accelerator": 2_500}
 
 
-def load_pet_data(task: Task, args: MultipleChoiceArguments, options: PetOptions) -> RunData:
+def load_pet_data(task: TaskFile, args: MultipleChoiceArguments, options: PetOptions) -> RunData:
     method = options.method
     has_labels = bool(args.train_file) and options.num_labeled != 0
     if not has_labels and (method in ("supervised", "pet") or options.num_labeled):
@@ -31,7 +31,7 @@ def load_pet_data(task: Task, args: MultipleChoiceArguments, options: PetOptions
         raise SettingsError("--method patterns needs a --validation_file to score, or an --unlabeled_file to label.")
 
     def load(path: str | None, labels: Labels) -> QuestionSet:
-        return load_questions(path, args, labels=labels, form=task.form) if path else QuestionSet(())
+        return load_questions(path, args.options, labels=labels, form=task.form) if path else QuestionSet(())
 
     rng = np.random.default_rng(args.seed if args.data_seed is None else args.data_seed)
     labelled = load(args.train_file if has_labels else None, "required")[: args.max_train_samples]

@@ -10,7 +10,7 @@ from hf_mcqa.data import Question
 from hf_mcqa.pet.members import Member, Members
 from hf_mcqa.pet.options import PetOptions
 from hf_mcqa.pet.selection import draw_by_label, draw_confident, mean_logits, pick_teachers, quotas
-from hf_mcqa.pet.task import Task
+from hf_mcqa.pet.task_file import TaskFile
 
 _FIRST_SIZE = 10
 _POOL_SHARE = 0.25
@@ -35,7 +35,7 @@ class Generation:
 def generation_sizes(options: PetOptions, labelled: int, pool: int, classes: int) -> list[int]:
     """The size of each trained generation's training sets."""
     if options.method != "ipet":
-        return [labelled] * (options.method == "pet")
+        return [labelled] if options.method == "pet" else []
     sizes = [labelled or min(max(_FIRST_SIZE, classes), pool)]
     while len(sizes) < (options.generations or 1_000):
         size = min(round(sizes[-1] * options.growth), labelled + pool)
@@ -46,7 +46,7 @@ def generation_sizes(options: PetOptions, labelled: int, pool: int, classes: int
 
 
 def train_generations(
-    task: Task,
+    task: TaskFile,
     members: Members,
     labelled: Sequence[Question],
     validation: Sequence[Question],
@@ -82,7 +82,7 @@ def train_generations(
 
 
 def _self_labelled(
-    task: Task,
+    task: TaskFile,
     options: PetOptions,
     teachers: Generation,
     member: int,

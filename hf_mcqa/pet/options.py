@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from hf_mcqa.options import check_options, option
+from hf_mcqa.options import Options, option
 
 
-@dataclass
-class PetOptions:
+@dataclass(frozen=True)
+class PetOptions(Options):
     task: str | None = option(None, "A task file, or agnews, yelp, yahoo, mnli, xstance, choices or cloze.")
     method: str = option(
         "pet",
@@ -36,6 +36,3 @@ class PetOptions:
     pretrain_steps: int = option(0, "Steps of masked-LM training on the pool, before anything else.", minimum=0)
     report_samples: int = option(300, "Validation examples that each member is scored on for the report.", minimum=1)
     keep_members: bool = option(False, "Also save each member's weights.")
-
-    def __post_init__(self) -> None:
-        check_options(self, PetOptions)

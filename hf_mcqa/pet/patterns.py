@@ -1,50 +1,79 @@
-"""A pattern as a cloze layout: fill it with a record, and read the verbalizer's words at its mask."""
+"""A pattern as a task: fill it with a record, and read the verbalizer's words at its mask."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
+from hf_mcqa.batching.examples import Cut, Example, Read
+from hf_mcqa.batching.gaps import Gap, tokenize_gaps
+from hf_mcqa.batching.tokens import Ids, TextTokenizer
+from hf_mcqa.batching.truncation import share_room
 from hf_mcqa.data import Question
 from hf_mcqa.data.blanks import locate_blank
-from hf_mcqa.encoding.cloze import ClozeLayout, Frame, Gap, tokenize_gaps
-from hf_mcqa.encoding.collators import Collator
-from hf_mcqa.encoding.examples import Cut, Example, Read
-from hf_mcqa.encoding.settings import ScoringOptions
-from hf_mcqa.encoding.tokens import TextTokenizer
-from hf_mcqa.encoding.truncation import share_room
 from hf_mcqa.errors import SettingsError
-from hf_mcqa.pet.task import CHOICE, MASK, SEPARATOR, VERDICTS, Prompt, field_names
+from hf_mcqa.pet.task_file import CHOICE, MASK, SEPARATOR, VERDICTS, Prompt, field_names
+from hf_mcqa.tasks.cloze import Frame, MaskedLmTask, one_pass, probe
 
-_SCORING = "one_pass"
 _SPACES = re.compile(r"\s+")
 
 
-class PatternLayout(ClozeLayout):
-    def __init__(self, tokenize: TextTokenizer, max_length: int, prompt: Prompt) -> None:
-        super().__init__(tokenize, max_length, _SCORING)
-        self.prompt = prompt
-        self.names = field_names(prompt.pattern)
-        self.judges_choices = CHOICE in self.names and set(prompt.verbalizer or ()) == set(VERDICTS)
-        if prompt.verbalizer:
-            frame = self._frame(dict.fromkeys(self.names, "a"), list(prompt.verbalizer.values()))
-            self._check_words(frame)
-            self.normalised = any(len(phrase) > 1 for phrases in frame.candidates for phrase in phrases)
+@dataclass(frozen=True)
+class PatternTask(MaskedLmTask):
+    name = "pattern"
 
-    def encode(self, questions: Sequence[Question]) -> list[Example]:
-        return [self._verdicts(q) if self.judges_choices else self.example(self._choices(q)) for q in questions]
+    prompt: Prompt = field(kw_only=True)
+    #: Whether every word of the verbalizer is one token. Their logits then compare as they are.
+    has_single_tokens: bool = False
 
-    def _choices(self, question: Question) -> Frame:
+    @classmethod
+    def of(cls, prompt: Prompt, tokenize: TextTokenizer, max_seq_length: int) -> Self:
+        """The task for `prompt`, whose words the model must be able to tell apart."""
+        task = cls(max_seq_length, prompt=prompt)
+        if not prompt.verbalizer:
+            return task
+        fields = dict.fromkeys(field_names(prompt.pattern), "a")
+        frame = task._frame(fields, list(prompt.verbalizer.values()), tokenize)
+        labels: dict[Ids, str] = {}
+        for (label, words), phrases in zip(prompt.verbalizer.items(), frame.candidates, strict=True):
+            for word, ids in zip(words, phrases, strict=True):
+                if not ids or tokenize.tokenizer.unk_token_id in ids:
+                    raise SettingsError(f"The model's vocabulary cannot spell the verbalizer's {word!r}.")
+                if labels.setdefault(ids, label) != label:
+                    raise SettingsError(f"To this model, {word!r} is the same as the word for {labels[ids]!r}.")
+        return replace(task, has_single_tokens=all(len(ids) == 1 for ids in labels))
+
+    @property
+    def normalised(self) -> bool:
+        return not self.has_single_tokens
+
+    @property
+    def judges_choices(self) -> bool:
+        """Whether the mask is a verdict on each choice in turn."""
+        return CHOICE in field_names(self.prompt.pattern) and set(self.prompt.verbalizer or ()) == set(VERDICTS)
+
+    def saved_settings(self) -> dict[str, Any]:
+        """None: a member is saved as a plain masked LM, and the pattern is no part of it."""
+        return {}
+
+    def encode(self, questions: Sequence[Question], tokenize: TextTokenizer) -> list[Example]:
+        encode = self._verdicts if self.judges_choices else self._choices
+        return [encode(question, tokenize) for question in questions]
+
+    def _choices(self, question: Question, tokenize: TextTokenizer) -> Example:
+        """One text, whose mask each choice fills, or its words do."""
         words = self.prompt.verbalizer
-        return self._frame(self._fields(question), [words[c] if words else [c] for c in question.choices])
+        phrases = [words[choice] if words else [choice] for choice in question.choices]
+        return probe(self._frame(self._fields(question), phrases, tokenize), one_pass, tokenize)
 
-    def _verdicts(self, question: Question) -> Example:
+    def _verdicts(self, question: Question, tokenize: TextTokenizer) -> Example:
         """One text a choice, scored as the word for right less the word for wrong."""
         assert self.prompt.verbalizer
         phrases = [self.prompt.verbalizer[verdict] for verdict in VERDICTS]
-        parts = [self.example(self._frame(self._fields(question) | {CHOICE: c}, phrases)) for c in question.choices]
-        whole = replace(parts[0], sequences=[], reads=[], choices=len(parts), cut=max(part.cut for part in parts))
-        for choice, part in enumerate(parts):
+        frames = [self._frame(self._fields(question) | {CHOICE: c}, phrases, tokenize) for c in question.choices]
+        whole = Example([], [], len(frames), max(frame.cut for frame in frames), frames[0].text)
+        for choice, frame in enumerate(frames):
+            part = probe(frame, one_pass, tokenize)
             whole.reads += [
                 Read(len(whole.sequences) + sequence, position, token, choice, -weight if is_wrong else weight)
                 for sequence, position, token, is_wrong, weight in part.reads
@@ -53,27 +82,28 @@ class PatternLayout(ClozeLayout):
         return whole
 
     def _fields(self, question: Question) -> dict[str, str]:
+        """The text of each field that the pattern uses."""
+        names = field_names(self.prompt.pattern)
         texts = {"context": question.context, "question": question.stem}
-        if "before_blank" in self.names:
+        if "before_blank" in names:
             before, after = locate_blank(question)
             texts |= {"before_blank": "_".join(before), "after_blank": "_".join(after)}
         if self.prompt.verbalizer and not self.judges_choices:
             texts = dict(question.columns)
-        return {
-            n: text.rstrip(".!?。！？") if n in self.prompt.stripped else text
-            for n, text in texts.items()
-            if n in self.names
-        }
+        for name in texts.keys() & self.prompt.stripped:
+            texts[name] = texts[name].rstrip(".!?。！？")
+        return {name: text for name, text in texts.items() if name in names}
 
-    def _frame(self, fields: dict[str, str], phrases: list[list[str]]) -> Frame:
-        """Too long a text loses the ends of its fields, the longest first; never any of the pattern."""
+    def _frame(self, fields: dict[str, str], phrases: list[list[str]], tokenize: TextTokenizer) -> Frame:
+        """The filled pattern. If too long, it loses the ends of its fields, the longest first; never its own words."""
         cut = Cut.NOTHING
         while True:
-            frame = self._fill(fields, phrases)
-            excess = len(frame.text.ids) - 1 + max(len(p) for c in frame.candidates for p in c) - self.max_length
+            frame = self._fill(fields, phrases, tokenize)
+            longest_phrase = max(len(phrase) for alternatives in frame.candidates for phrase in alternatives)
+            excess = len(frame.text.ids) - 1 + longest_phrase - self.max_seq_length
             if excess <= 0:
                 return frame._replace(cut=cut)
-            ids = self.tokenize(fields.values())
+            ids = tokenize(fields.values())
             lengths = [len(ids[text]) for text in fields.values()]
             kept = share_room(lengths, sum(lengths) - excess)
             # Without offsets, a share of the tokens is taken as that share of the characters, and measured again.
@@ -83,7 +113,7 @@ class PatternLayout(ClozeLayout):
             }
             cut = Cut.PASSAGE
 
-    def _fill(self, fields: dict[str, str], phrases: list[list[str]]) -> Frame:
+    def _fill(self, fields: dict[str, str], phrases: list[list[str]], tokenize: TextTokenizer) -> Frame:
         pieces, marks = [""], []
         for literal, name in self.prompt.pattern:
             pieces[-1] += literal
@@ -93,32 +123,23 @@ class PatternLayout(ClozeLayout):
             elif name:
                 pieces[-1] += fields[name]
         segment = marks.index(MASK)
-        left, right = _SPACES.sub(" ", pieces.pop(segment)).lstrip(), _SPACES.sub(" ", pieces.pop(segment)).rstrip()
-        others = [" ".join(piece.split()) for piece in pieces]
+        left = _SPACES.sub(" ", pieces.pop(segment)).lstrip()
+        right = _SPACES.sub(" ", pieces.pop(segment)).rstrip()
+        other_segments = [" ".join(piece.split()) for piece in pieces]
         words = [word for alternatives in phrases for word in alternatives]
-        if not left:  # a byte-level vocabulary may know a word whole only after a space
-            sizes = self.tokenize([*words, *(f" {word}" for word in words)])
-            left = " " * (sum(len(sizes[f" {word}"]) - len(sizes[word]) for word in words) < 0)
-        ((before, found, after),) = tokenize_gaps(self.tokenize, [Gap(left, words, right)])
-        ids = self.tokenize(others)
-        texts = [ids[text] for text in others]
-        texts.insert(segment, (*before, self.mask, *after))
-        text = (self.tokenize.pair if others else self.tokenize.single).fill(*texts)
+        if not left and _are_shorter_after_a_space(words, tokenize):
+            left = " "
+        ((before, found, after),) = tokenize_gaps(tokenize, [Gap(left, words, right)])
+        ids = tokenize(other_segments)
+        texts = [ids[text] for text in other_segments]
+        texts.insert(segment, (*before, tokenize.mask_id, *after))
+        text = (tokenize.pair if other_segments else tokenize.single).fill(*texts)
         in_order = iter(found)
         candidates = [[next(in_order) for _ in alternatives] for alternatives in phrases]
-        return Frame(text._replace(anchor=text.ids.index(self.mask)), candidates, Cut.NOTHING)
-
-    def _check_words(self, frame: Frame) -> None:
-        seen: dict[Any, str] = {}
-        for (label, words), phrases in zip((self.prompt.verbalizer or {}).items(), frame.candidates, strict=True):
-            for word, ids in zip(words, phrases, strict=True):
-                if not ids or self.tokenize.tokenizer.unk_token_id in ids:
-                    raise SettingsError(f"The model's vocabulary cannot spell the verbalizer's {word!r}.")
-                if seen.setdefault(ids, label) != label:
-                    raise SettingsError(f"To this model, {word!r} is the same as the word for {seen[ids]!r}.")
+        return Frame(text._replace(anchor=text.ids.index(tokenize.mask_id)), candidates, Cut.NOTHING)
 
 
-def pattern_collator(tokenizer: Any, prompt: Prompt, max_length: int, packing: bool) -> Collator:
-    tokenize = TextTokenizer(tokenizer)
-    settings = ScoringOptions("cloze", scoring=_SCORING, max_seq_length=max_length)
-    return Collator(tokenize, PatternLayout(tokenize, max_length, prompt), settings, packing)
+def _are_shorter_after_a_space(words: list[str], tokenize: TextTokenizer) -> bool:
+    """Whether they are. A byte-level vocabulary may know a word whole only after a space."""
+    ids = tokenize([*words, *(f" {word}" for word in words)])
+    return sum(len(ids[f" {word}"]) for word in words) < sum(len(ids[word]) for word in words)

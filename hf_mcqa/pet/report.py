@@ -10,29 +10,30 @@ from hf_mcqa.data import Question
 from hf_mcqa.data.writing import markdown_table, replacing, write_text
 from hf_mcqa.inference.metrics import score_task
 from hf_mcqa.pet.generations import Generation
-from hf_mcqa.pet.task import Task
+from hf_mcqa.pet.task_file import TaskFile
 
 Row = dict[str, Any]
 CLASSIFIER = "final classifier"
 
 
-def ablation(task: Task, sample: Sequence[Question], stage: str, model: str, predictions: np.ndarray) -> Row:
+def ablation(task: TaskFile, sample: Sequence[Question], stage: str, model: str, predictions: np.ndarray) -> Row:
     metric = task.form.metric if task.form else "accuracy"
     return {"stage": stage, "model": model, "score": score_task(sample, predictions, task.form)[metric]}
 
 
-def ablations(task: Task, sample: Sequence[Question], generations: list[Generation]) -> list[Row]:
+def ablations(task: TaskFile, sample: Sequence[Question], generations: list[Generation]) -> list[Row]:
     rows = []
     for number, generation in enumerate(generations):
         stage = f"generation {number} ({generation.size})" if number else "untrained"
         logits = {}
         for index, member in enumerate(generation.members):
             repeats = sum(other.prompt == member.prompt for other in generation.members[:index])
-            logits[member.prompt.name + f", repetition {repeats + 1}" * bool(repeats)] = member.scores["validation"]
+            name = f"{member.prompt.name}, repetition {repeats + 1}" if repeats else member.prompt.name
+            logits[name] = member.scores["validation"]
         can_centre = task.form is not None and len(generation.members[0].scores.get("pool", ())) > 0
         for kind in ("uniform", "weighted"):
-            for centred in (False, True)[: 1 + can_centre]:
-                name = f"ensemble, {kind}" + ", centred" * centred
+            for centred in (False, True) if can_centre else (False,):
+                name = f"ensemble, {kind}, centred" if centred else f"ensemble, {kind}"
                 logits[name] = generation.logits("validation", kind == "weighted", centred)
         rows += [ablation(task, sample, stage, name, scores.argmax(-1)) for name, scores in logits.items()]
     return rows
@@ -46,7 +47,7 @@ def table(rows: list[Row]) -> str:
     )
 
 
-def write_report(folder: Path, task: Task, rows: list[Row], sample_size: int) -> None:
+def write_report(folder: Path, task: TaskFile, rows: list[Row], sample_size: int) -> None:
     from matplotlib.figure import Figure
 
     measure = f"{(task.form.metric if task.form else 'accuracy').replace('_', ' ')} (%)"

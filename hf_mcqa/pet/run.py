@@ -13,20 +13,21 @@ from hf_mcqa.data.store import fingerprint
 from hf_mcqa.data.writing import write_json_lines, write_table
 from hf_mcqa.errors import SettingsError
 from hf_mcqa.inference.metrics import score_task
-from hf_mcqa.modeling.options import default_model
+from hf_mcqa.modeling.task import Task
 from hf_mcqa.pet import report
 from hf_mcqa.pet.data import load_pet_data
 from hf_mcqa.pet.generations import generation_sizes, train_generations
 from hf_mcqa.pet.members import Members, member_settings
 from hf_mcqa.pet.options import PetOptions
-from hf_mcqa.pet.task import Task, load_task
+from hf_mcqa.pet.task_file import TaskFile, load_task
 from hf_mcqa.runs.answers import Answer, softmax
 from hf_mcqa.runs.folder import Workplace
 from hf_mcqa.runs.results import read_predictions
+from hf_mcqa.tasks.options import default_model
 from hf_mcqa.training.arguments import MultipleChoiceArguments
+from hf_mcqa.training.data import RunData
 from hf_mcqa.training.pretraining import run_pretraining
 from hf_mcqa.training.run import RunResult, run_in_folder, train_and_score
-from hf_mcqa.training.run_data import RunData
 from hf_mcqa.training.trainer import MultipleChoiceTrainer
 from hf_mcqa.training.unsupported import check_evaluation
 
@@ -35,6 +36,8 @@ logger = logging.getLogger(__name__)
 # With fewer steps, a new head falls far short of the ensemble that it learns from.
 _FEWEST_DISTILLED_STEPS, _FEWEST_SUPERVISED_STEPS = 125, 50
 _PRETRAINING_LENGTH = 128
+_NOT_FOR_PRETRAINING = """unlabeled_file validation_file test_file max_train_samples learning_rate
+resume_from_checkpoint pooling question_prefix choice_prefix""".split()
 
 
 def run_pet(args: MultipleChoiceArguments, options: PetOptions) -> RunResult:
@@ -55,11 +58,13 @@ def run_pet(args: MultipleChoiceArguments, options: PetOptions) -> RunResult:
     known = data.unlabeled or data.train or data.validation or ()
     args = args.changed(model_name_or_path=args.model_name_or_path or default_model(known))
     identity = data.identity | asdict(options) | {"task": fingerprint([asdict(task)])}
-    check_evaluation(args, bool(data.validation), MultipleChoiceTrainer.metric_names)
+    check_evaluation(args, [""] if data.validation else [], Task.metric_names)
     return run_in_folder(args, identity, lambda args, place: _work(place, task, data, args, options))
 
 
-def _work(place: Workplace, task: Task, data: RunData, args: Any, options: PetOptions) -> dict[str, Any]:
+def _work(
+    place: Workplace, task: TaskFile, data: RunData, args: MultipleChoiceArguments, options: PetOptions
+) -> dict[str, Any]:
     labelled, pool, validation = data.train or (), data.unlabeled or (), data.validation or ()
     chosen = sorted(np.random.default_rng(0).permutation(len(validation))[: options.report_samples].tolist())
     sample = [validation[index] for index in chosen]
@@ -68,7 +73,7 @@ def _work(place: Workplace, task: Task, data: RunData, args: Any, options: PetOp
     members = None if options.method == "supervised" else Members(args, options, pool, store)
     if members:
         for prompt in task.prompts:  # mistakes in the task show now, not after the first member
-            members.collator(prompt).check_coverage(pool or labelled or sample)
+            members.task(prompt).check(pool or labelled or sample, members.tokenize)
     logger.info("%s", _plan(task, data, options, sizes, members))
     write_json_lines(place.outputs / "labelled_examples.jsonl", (question.to_dict() for question in labelled))
     if options.pretrain_steps:
@@ -96,7 +101,9 @@ def _work(place: Workplace, task: Task, data: RunData, args: Any, options: PetOp
     return metrics | {"labelled_samples": len(labelled), "unlabeled_samples": len(pool), "ablations": rows}
 
 
-def _train_classifier(place: Workplace, task: Task, data: RunData, args: Any, options: PetOptions) -> dict[str, Any]:
+def _train_classifier(
+    place: Workplace, task: TaskFile, data: RunData, args: MultipleChoiceArguments, options: PetOptions
+) -> dict[str, Any]:
     is_distilled = options.method != "supervised"
     fewest = _FEWEST_DISTILLED_STEPS if is_distilled else _FEWEST_SUPERVISED_STEPS
     steps = args.num_train_epochs * len(data.train or ()) / (args.train_batch_size * args.gradient_accumulation_steps)
@@ -107,7 +114,7 @@ def _train_classifier(place: Workplace, task: Task, data: RunData, args: Any, op
         max_seq_length=args.max_seq_length or Members.MAX_LENGTH,
         mlm_alpha=0.0,
     )
-    unlabeled = data.unlabeled if args.uses_vat and not is_distilled else None
+    unlabeled = data.unlabeled if args.options.uses_vat and not is_distilled else None
     trainer = MultipleChoiceTrainer(
         args=args, train_dataset=data.train, eval_dataset=data.validation or None, unlabeled_dataset=unlabeled or None
     )
@@ -124,17 +131,18 @@ def _soft_labelled(pool: Sequence[Question], logits: np.ndarray, temperature: fl
 def _pretrain(pool: Sequence[Question], args: MultipleChoiceArguments, steps: int, store: Path) -> str:
     lines = [line for question in pool for line in (question.context, question.stem, "")]
     args = args.changed(
-        **dict.fromkeys(("unlabeled_file", "validation_file", "test_file", "learning_rate", "max_train_samples")),
-        resume_from_checkpoint=None,
-        **dict.fromkeys(("pooling", "question_prefix", "choice_prefix")),
-        **{"vat_eps": 0.0, "overwrite": False, "push_to_hub": False, "max_steps": steps},
+        **dict.fromkeys(_NOT_FOR_PRETRAINING),
+        vat_eps=0.0,
+        overwrite=False,
+        push_to_hub=False,
+        max_steps=steps,
         max_seq_length=args.max_seq_length or _PRETRAINING_LENGTH,
     )
     folder = str(store / f"pretrained-{fingerprint([member_settings(args), *lines])}")
     return str(run_pretraining(args.changed(output_dir=folder), lines, reuse_finished=True).output_dir)
 
 
-def _write_pool(place: Workplace, task: Task, pool: Sequence[Question], logits: np.ndarray) -> None:
+def _write_pool(place: Workplace, task: TaskFile, pool: Sequence[Question], logits: np.ndarray) -> None:
     names = list(pool[0].columns) if task.form else ["context", "question"]
     rows: list[list[Any]] = [["id", *names, "predicted", "probability"]]
     for question, scores in zip(pool, logits, strict=True):
@@ -144,9 +152,9 @@ def _write_pool(place: Workplace, task: Task, pool: Sequence[Question], logits: 
     write_table(place.outputs / "unlabeled_predictions.csv", rows)
 
 
-def _plan(task: Task, data: RunData, options: PetOptions, sizes: list[int], members: Members | None) -> str:
+def _plan(task: TaskFile, data: RunData, options: PetOptions, sizes: list[int], members: Members | None) -> str:
     counts = (len(part or ()) for part in (data.train, data.unlabeled, data.validation))
-    steps = [f"pretrain on the pool for {options.pretrain_steps} steps"] * bool(options.pretrain_steps)
+    steps = [f"pretrain on the pool for {options.pretrain_steps} steps"] if options.pretrain_steps else []
     if members:
         steps.append(f"score {len(task.prompts)} untrained patterns")
         count = len(task.prompts) * options.repetitions

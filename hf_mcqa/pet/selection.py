@@ -53,9 +53,8 @@ def draw_by_label(logits: np.ndarray, wanted: np.ndarray, rng: np.random.Generat
         if is_first or len(candidates) < wanted[label]:
             ranked = np.flatnonzero(free)[np.argsort(-probabilities[free, label], kind="stable")]
             # The paper's 100 assumes a pool of thousands a label; of a small one that would be most.
-            candidates = ranked[
-                : max(wanted[label], min(_FIRST_DRAW_FROM, len(logits) // (5 * len(wanted))) * is_first)
-            ]
+            most_probable = min(_FIRST_DRAW_FROM, len(logits) // (5 * len(wanted))) if is_first else 0
+            candidates = ranked[: max(wanted[label], most_probable)]
         picked = _by_confidence(candidates, probabilities[candidates, label], wanted[label], rng)
         free[picked] = False
         chosen |= dict.fromkeys(picked.tolist(), int(label))

@@ -135,7 +135,8 @@ class RunFolder:
             dropped = stamps(checkpoint_files(outputs), outputs)
             files = {name: stamp for name, stamp in files.items() if name not in dropped}
         # Those that it wrote here, or that it went on from, are this run's too.
-        if self._goes_on_from_here() or (keep_checkpoints and self._place.checkpoints == self.path):
+        used_here = self.path in (self._place.checkpoints, self._place.start and self._place.start.parent)
+        if self._goes_on_from_here() or (keep_checkpoints and used_here):
             earlier = stamps(checkpoint_files(self.path), self.path)
             files = {name: stamp for name, stamp in earlier.items() if name in replaceable} | files
         RunRecord(status, self.identity, files).write(outputs)

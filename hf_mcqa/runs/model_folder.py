@@ -1,6 +1,6 @@
-"""The files of a trained model, and what it records about itself.
+"""The files of a trained model, and the settings that it is saved with.
 
-config.json, model.safetensors    the stock network; config.json holds our record under `hf_mcqa`
+config.json, model.safetensors    the stock network; config.json holds our settings under `hf_mcqa`
 heads.safetensors                 our own heads, if any
 adapter/                          after LoRA, the adapter alone; model.safetensors has it merged in
 trained_on.npz                    a digest of each question that it was trained on; never uploaded
@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from hf_mcqa.data.records import RecordForm
+from hf_mcqa.data.classification import RecordForm
 from hf_mcqa.data.settings_files import check_format
 
 FORMAT = 1
@@ -49,32 +49,32 @@ def model_files(folder: Path) -> list[Path]:
     return [file for pattern in _MODEL_FILES for file in sorted(folder.glob(pattern))]
 
 
-def read_record(config: Any) -> dict[str, Any]:
-    """Our record in a transformers configuration; empty for a model that we did not train."""
+def read_saved_settings(config: Any) -> dict[str, Any]:
+    """Our settings in a transformers configuration; empty for a model that we did not train."""
     return _checked(getattr(config, KEY, None), config.name_or_path)
 
 
-def write_record(config: Any, record: dict[str, Any]) -> None:
-    setattr(config, KEY, {"format": FORMAT} | record)
+def write_saved_settings(config: Any, saved: dict[str, Any]) -> None:
+    setattr(config, KEY, {"format": FORMAT} | saved)
 
 
-def record_form(record: dict[str, Any]) -> RecordForm | None:
+def record_form(saved: dict[str, Any]) -> RecordForm | None:
     """How a PET classifier's input files are read."""
-    return RecordForm(**record["form"]) if "form" in record else None
+    return RecordForm(**saved["form"]) if "form" in saved else None
 
 
-def find_record(name: str, revision: str | None = None) -> dict[str, Any]:
-    """The record of a model that is not loaded yet. Loading it will report whatever goes wrong here."""
+def find_saved_settings(name: str, revision: str | None = None) -> dict[str, Any]:
+    """The saved settings of a model that is not loaded yet. Loading it will report whatever goes wrong here."""
     try:
         path = Path(name, "config.json")
         if not path.parent.is_dir():
             from huggingface_hub import hf_hub_download
 
             path = Path(hf_hub_download(name, "config.json", revision=revision))
-        record = json.loads(path.read_text(encoding="utf-8")).get(KEY)
+        saved = json.loads(path.read_text(encoding="utf-8")).get(KEY)
     except Exception:
         return {}
-    return _checked(record, name)
+    return _checked(saved, name)
 
 
 def read_trained_on(name: str | None) -> np.ndarray:
@@ -90,7 +90,7 @@ def write_trained_on(folder: Path, digests: np.ndarray) -> None:
     np.savez(folder / _TRAINED_ON_FILE, format=FORMAT, digests=digests)
 
 
-def _checked(record: dict[str, Any] | None, source: str) -> dict[str, Any]:
-    record = dict(record or {})
-    check_format(record.pop("format", FORMAT), FORMAT, source)
-    return record
+def _checked(saved: dict[str, Any] | None, source: str) -> dict[str, Any]:
+    saved = dict(saved or {})
+    check_format(saved.pop("format", FORMAT), FORMAT, source)
+    return saved

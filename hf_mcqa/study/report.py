@@ -20,10 +20,14 @@ def rows(report: dict[str, Any]) -> list[list[str]]:
             return " to ".join(points(bound, sign) for bound in value)
         return "" if value is None else f"{100 * value:{sign}.1f}"
 
+    def runs(setting: dict[str, Any]) -> str:
+        count, collapsed = len(setting["scores"]), len(setting["collapsed"])
+        return f"{count} ({collapsed} collapsed)" if collapsed else str(count)
+
     body = [
         [
             setting["name"],
-            str(len(setting["scores"])) + f" ({len(setting['collapsed'])} collapsed)" * bool(setting["collapsed"]),
+            runs(setting),
             *(points(setting.get(name)) for name in ("mean", "sd", "interval")),
             *(points(setting.get(name), "+") for name in ("difference", "difference_interval")),
             *("" if setting.get(test) is None else f"{setting[test]:.2g}" for test in TESTS),

@@ -39,23 +39,20 @@ def run_study(
 
     Under `accelerate launch`, each process takes whole runs on its own device, and only the first returns the report.
     """
-    plan = read_plan(Path(path))
-    plan.output_dir = Path(output_dir or plan.output_dir)
     if seeds is not None and seeds < 1:
         raise SettingsError("--seeds must be at least 1.")
-    plan.seeds = plan.seeds[:seeds]
+    plan = read_plan(Path(path), output_dir, seeds)
     is_first = _leave_launcher()
 
     from hf_mcqa.training import MultipleChoiceArguments, run_training
-    from hf_mcqa.training.flags import parse_flags
+    from hf_mcqa.training.data import input_paths, load_run_data
     from hf_mcqa.training.run import folder_for
-    from hf_mcqa.training.run_data import input_paths, load_run_data
 
     prepared, data_sets = {}, {}
     for name, flags in plan.settings.items():
         try:
             # A collapsed run trains on: its score belongs in the statistics.
-            args = MultipleChoiceArguments(**{"stop_on_collapse": False} | parse_flags([*as_words(flags), *overrides]))
+            args = MultipleChoiceArguments.from_words([*as_words({"stop_on_collapse": False} | flags), *overrides])
         except SettingsError as error:
             raise SettingsError(f"{path}, setting {name}: {error}") from None
         key = fingerprint(getattr(args, flag) for flag in _DATA_FLAGS)

@@ -3,9 +3,10 @@
 import copy
 import logging
 import os
-from dataclasses import dataclass, fields, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from transformers import TrainingArguments
@@ -13,16 +14,20 @@ from transformers.training_args import OptimizerNames
 from transformers.utils import is_torch_xla_available
 
 from hf_mcqa.errors import SettingsError
+from hf_mcqa.flags import FlagParser
 from hf_mcqa.modeling.devices import find_device, has_native_bf16
-from hf_mcqa.options import check_options, option
+from hf_mcqa.options import check_options, option, thawed
+from hf_mcqa.runs.identity import Identity, settings_identity
 from hf_mcqa.training.options import TrainOptions
 from hf_mcqa.training.unsupported import check_given, check_resolved
 
 logger = logging.getLogger(__name__)
 
+_OurFlags: Any = thawed(TrainOptions)
+
 
 @dataclass
-class MultipleChoiceArguments(TrainOptions, TrainingArguments):
+class MultipleChoiceArguments(_OurFlags, TrainingArguments):
     """Every field of `TrainingArguments` and of `TrainOptions`. Those below have other defaults here."""
 
     learning_rate: float | None = option(None, "Default: by the model's size and the layout.", minimum=0)
@@ -35,17 +40,14 @@ class MultipleChoiceArguments(TrainOptions, TrainingArguments):
     logging_steps: float = option(50, "Steps between logs, or below 1 their share of the run.", minimum=0)
     save_total_limit: int | None = option(1, "Checkpoints to keep. With 1, a finished run keeps none.")
     train_sampling_strategy: str = option("random", "random, or sequential.")
+    resume_from_checkpoint: str | None = field(default=None, metadata={"nargs": "?", "const": True})
     hub_private_repo: bool | None = option(True, "Whether a new Hub repository is private.")
 
     def __post_init__(self) -> None:
-        check_options(self, MultipleChoiceArguments)
-        TrainOptions.__post_init__(self)
-        if self.max_steps == 0 or (self.max_steps < 0 and not self.num_train_epochs > 0):
-            raise SettingsError("--max_steps or --num_train_epochs must be above 0.")
-        if not 0 <= self.seed < 2**32 or (self.data_seed or 0) < 0:
-            raise SettingsError("A seed must be a whole number from 0 to 2**32 - 1.")
-        self.output_dir_was_given = self.output_dir is not None
+        TrainOptions.pick(self)  # which checks our flags
+        check_options(self)
         check_given(self)
+        self.output_dir_was_given = self.output_dir is not None
         self._choose_precision()
         # Columns are read by our collators; a NaN loss must be seen; DDP would trip over VAT's several passes.
         self.remove_unused_columns = self.logging_nan_inf_filter = self.ddp_find_unused_parameters = False
@@ -66,9 +68,8 @@ class MultipleChoiceArguments(TrainOptions, TrainingArguments):
             self.optim: OptimizerNames = OptimizerNames.ADAMW_TORCH
         if self.cuda_graphs:  # a blocking copy of the next batch would wait for the replay
             self.accelerator_config.non_blocking = True
-        if self.n_gpu > 1:  # DataParallel would split a batch between its rows
+        if super().n_gpu > 1:
             logger.warning("Using one GPU. For all of them, start with `accelerate launch`.")
-            self._n_gpu = 1
 
     def _choose_precision(self) -> None:
         device = find_device("cpu" if self.use_cpu else None)
@@ -80,29 +81,47 @@ class MultipleChoiceArguments(TrainOptions, TrainingArguments):
         if self.bf16 is None:
             self.bf16 = not self.fp16 and (on_xla or has_native_bf16(device))
 
-    def changed(self, **changes: Any) -> "MultipleChoiceArguments":
+    @property
+    def n_gpu(self) -> int:
+        """One at most: with more, Trainer's DataParallel would split a batch between its rows."""
+        return min(super().n_gpu, 1)
+
+    @property
+    def dtype(self) -> str:
+        """The precision of the passes."""
+        return "bfloat16" if self.bf16 else "float16" if self.fp16 else "float32"
+
+    @property
+    def options(self) -> TrainOptions:
+        """Our own flags as they are now, frozen."""
+        return TrainOptions.pick(self)
+
+    def identity(self) -> Identity:
+        """The settings that a run's result depends on."""
+        return settings_identity(self.to_dict() | {"vat_xi": self.options.probe_length}, self.world_size)
+
+    def changed(self, **changes: Any) -> Self:
         """A copy with some flags changed, checked like a new one."""
         changes.setdefault("output_dir", self.output_dir if self.output_dir_was_given else None)
         return replace(self, **changes)
 
-    def with_output_dir(self, folder: Path) -> "MultipleChoiceArguments":
+    def with_output_dir(self, folder: Path) -> Self:
         """A copy that writes to `folder`. Unlike `changed`, it leaves the devices and processes as they are set up."""
         duplicate = copy.copy(self)
         duplicate.output_dir, duplicate.output_dir_was_given = str(folder), True
         return duplicate
 
     @classmethod
-    def own_copy(cls, args: TrainingArguments | None) -> "MultipleChoiceArguments":
+    def own_copy(cls, args: TrainingArguments | None) -> Self:
         """A copy of `args` for a trainer to write to. Plain `TrainingArguments` get our flags at their defaults."""
         if isinstance(args, cls):
             return copy.copy(args)
-        given = {} if args is None else {f.name: getattr(args, f.name) for f in fields(args) if f.init}
+        given = {} if args is None else {spec.name: getattr(args, spec.name) for spec in fields(args) if spec.init}
         return cls(**given)
 
-
-def default_learning_rate(config: Any, layout: str | None, lora: bool) -> float:
-    """Wider models need smaller steps; so do ALBERT, whose layers share them, and a head that is already trained."""
-    rate = 1e-4 if config.hidden_size <= 512 else 3e-5 if config.hidden_size <= 768 else 1e-5
-    if config.model_type == "albert" or layout == "cloze":
-        rate = max(rate / 2, 1e-5)
-    return 10 * rate if lora else rate
+    @classmethod
+    def from_words(cls, words: Sequence[str], **flags: Any) -> Self:
+        """The arguments that a command line gives, beside those in `flags`."""
+        parser = FlagParser()
+        parser.add_options(cls)
+        return cls(**flags | vars(parser.parse_flags(words)))

@@ -1,4 +1,8 @@
-"""The part of the trainer that writes and reads checkpoints, and pushes them to the Hub."""
+"""The part of the trainer that writes and reads checkpoints, and pushes them to the Hub.
+
+Trainer has no public hooks for this, so all its private methods that we override are here. A test holds each against
+the installed transformers.
+"""
 
 import logging
 from concurrent.futures import Future
@@ -6,57 +10,65 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
-from transformers import Trainer
+from torch import nn
+from transformers import Trainer, TrainerState
 
 from hf_mcqa.errors import SettingsError, TrainingError
 from hf_mcqa.modeling import saving
-from hf_mcqa.runs.card import CARD_FILE, is_our_card, write_card
-from hf_mcqa.runs.checkpoints import find_flaw, last_whole_checkpoint
+from hf_mcqa.modeling.model import ChoiceModel
+from hf_mcqa.runs.card import CARD_FILE, Card, is_our_card
+from hf_mcqa.runs.checkpoints import STATE_FILE, find_flaw, last_whole_checkpoint
 from hf_mcqa.runs.hub import Repository
+from hf_mcqa.training.arguments import MultipleChoiceArguments
 from hf_mcqa.training.interruption import StopOnSignal
 
 logger = logging.getLogger(__name__)
 
+_CARD_FLAGS = """learning_rate num_train_epochs max_steps per_device_train_batch_size gradient_accumulation_steps
+warmup_steps weight_decay seed bf16 fp16 mlm_alpha""".split()
+_CARD_VAT_FLAGS = ["vat_eps", "vat_xi", "vat_alpha", "vat_steps", "vat_symmetric"]
+_CARD_LORA_FLAGS = ["lora_r", "lora_alpha"]
+
 
 class CheckpointingTrainer(Trainer):
+    args: MultipleChoiceArguments
     is_in_train: bool
-    _signals: StopOnSignal
+    #: `model` without any wrapper.
+    choice_model: ChoiceModel
+    signals: StopOnSignal
     _repository: Repository | None = None
     _upload: Future | None = None
-    _resumable_step = 0
+    #: The step that needs no further checkpoint; None once the best checkpoint has taken the last step's place.
+    _saved_step: int | None = 0
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
-        """Trainer's goes around `_save` on XLA, and writes nothing if FSDP's checkpoints are sharded."""
-        self._save(output_dir, self.accelerator.get_state_dict(self.model_wrapped) if self.is_fsdp_enabled else None)
+        """Save the model and its tokenizer. Unlike Trainer's, it also works on XLA and with FSDP's sharded checkpoints,
+        and writes no training_args.bin: that pickle would hold the Hub token in clear."""
+        state_dict = self.accelerator.get_state_dict(self.model_wrapped) if self.is_fsdp_enabled else None
+        folder = Path(output_dir or self.args.output_dir).expanduser()
+        if self.args.should_save:
+            try:
+                with saving.replacing_model(folder) as scratch:
+                    self.choice_model.save_pretrained(scratch, state_dict, keep_mlm_head=self.is_in_train)
+                    self.processing_class.save_pretrained(scratch)
+            except (OSError, SafetensorError) as error:
+                raise _unwritable(folder, error) from error
         if self.args.push_to_hub and not _internal_call:
             self.push_to_hub("Model save")
 
-    def _save(self, output_dir: str | None = None, state_dict: dict | None = None) -> None:
-        """Unlike Trainer, writes no training_args.bin: that pickle would hold the Hub token in clear."""
-        if not self.args.should_save:
-            return
-        folder = Path(output_dir or self.args.output_dir).expanduser()
-        model = self.accelerator.unwrap_model(self.model, keep_torch_compile=False)
-        try:
-            with saving.replacing_model(folder) as scratch:
-                model.save_pretrained(scratch, state_dict, keep_mlm_head=self.is_in_train)
-                self.processing_class.save_pretrained(scratch)
-        except (OSError, SafetensorError) as error:
-            raise _unwritable(folder, error) from error
-
-    def _save_checkpoint(self, model: Any, trial: Any) -> None:
-        with self._signals.deferred():
-            self._finish_current_push()  # saving removes the checkpoint that is being uploaded
+    def _save_checkpoint(self, model: nn.Module, trial: object) -> None:
+        with self.signals.deferred():
+            self.wait_for_upload()  # saving removes the checkpoint that is being uploaded
             try:
                 super()._save_checkpoint(model, trial)
             except (OSError, RuntimeError) as error:  # torch.save reports a full disk as a RuntimeError
                 raise _unwritable(self.args.output_dir, error) from error
             if not self.args.save_only_model:
-                self._resumable_step = self.state.global_step
+                self._saved_step = self.state.global_step
 
     def save_resumable_checkpoint(self) -> None:
         """Make sure that the current step has a checkpoint to go on from, whatever the flags say about saving."""
-        if self.state.global_step == self._resumable_step:
+        if self._saved_step in (None, self.state.global_step):
             return
         flags = self.args.save_only_model, self.args.push_to_hub, self.is_in_train
         self.args.save_only_model, self.args.push_to_hub, self.is_in_train = False, False, True
@@ -69,8 +81,9 @@ class CheckpointingTrainer(Trainer):
         """The latest checkpoint in `output_dir` that training can go on from."""
         return last_whole_checkpoint(Path(self.args.output_dir), self._checkpoint_files())
 
-    def checked_checkpoint(self, wanted: str | Path | bool | None) -> str | None:
-        """The folder that `resume_from_checkpoint` means. Trainer itself would pass over any file that it lacks."""
+    def start_from(self, wanted: str | Path | bool | None) -> str | None:
+        """The folder that `resume_from_checkpoint` means, checked: Trainer would pass over any file that it lacks."""
+        self._saved_step = 0
         if not wanted:
             return None
         checkpoint = self.last_checkpoint() if wanted is True else Path(wanted).expanduser()
@@ -78,13 +91,13 @@ class CheckpointingTrainer(Trainer):
             raise SettingsError(f"{self.args.output_dir} holds no whole checkpoint to resume from.")
         if flaw := find_flaw(checkpoint, self._checkpoint_files()):
             raise SettingsError(f"Cannot resume from {checkpoint}: {flaw}.")
+        self._saved_step = TrainerState.load_from_json(checkpoint / STATE_FILE).global_step
         return str(checkpoint)
 
     def _checkpoint_files(self) -> list[str]:
-        model = self.accelerator.unwrap_model(self.model, keep_torch_compile=False)
         processes = range(self.args.world_size)
         return [
-            *saving.weight_files(model),
+            *saving.weight_files(self.choice_model),
             *(["pytorch_model_fsdp*"] if self.is_fsdp_enabled else []),
             "optimizer*",
             "scheduler.pt",
@@ -97,21 +110,16 @@ class CheckpointingTrainer(Trainer):
         # trainer_state.json comes next and marks the checkpoint as whole, so every process must have written by then.
         self.accelerator.wait_for_everyone()
 
-    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
+    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: nn.Module | None = None) -> None:
         if self.is_fsdp_enabled:
             super()._load_from_checkpoint(resume_from_checkpoint, model)
         else:
-            saving.restore(self.model, Path(resume_from_checkpoint))
-
-    def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
-        self._resumable_step = max(self._resumable_step, self._initial_global_step)
-        # Resumed from its last step's checkpoint, Trainer would take one step more.
-        if self.state.global_step < self.state.max_steps:
-            super()._run_epoch(*args, **kwargs)
+            saving.restore(self.choice_model, Path(resume_from_checkpoint))
 
     def _load_best_model(self) -> None:
         self.accelerator.wait_for_everyone()
         self._load_from_checkpoint(self.state.best_model_checkpoint)
+        self._saved_step = None
 
     def create_model_card(self, metrics: dict[str, Any] | None = None, **_: Any) -> None:
         if not self.args.should_save:
@@ -121,7 +129,19 @@ class CheckpointingTrainer(Trainer):
             logger.warning("%s is not a card of ours, so it is neither replaced nor uploaded.", folder / CARD_FILE)
             return
         logged = {name: value for entry in self.state.log_history for name, value in entry.items()}
-        write_card(folder, self.hub_model_id or folder.resolve().name, self.model, self.args, metrics or logged)
+        self.card(folder, metrics or logged).write(folder)
+
+    def card(self, folder: Path, metrics: dict[str, Any]) -> Card:
+        """The card of the model that is to be in `folder`."""
+        args, model, name = self.args, self.choice_model, self.hub_model_id or folder.resolve().name
+        shown = (
+            _CARD_FLAGS
+            + (_CARD_VAT_FLAGS if args.options.uses_vat else [])
+            + (_CARD_LORA_FLAGS if args.use_peft else [])
+        )
+        settings = model.task.saved_settings() | {flag: getattr(args, flag) for flag in shown}
+        data = args.dataset_name or args.train_file
+        return Card(name, model.name_or_path, data, model.task.hub_tag, model.task.usage(name), settings, metrics)
 
     def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:
         if self.is_world_process_zero():
@@ -133,7 +153,7 @@ class CheckpointingTrainer(Trainer):
             message = f"Training in progress, step {self.state.global_step}"
             self._upload = self._repository.start_upload(Path(checkpoint_folder), message)
 
-    def _finish_current_push(self) -> None:
+    def wait_for_upload(self) -> None:
         if self._upload and (error := self._upload.exception()):
             logger.warning("A checkpoint could not be pushed; training goes on. %s", error)
         self._upload = None
@@ -153,7 +173,7 @@ class CheckpointingTrainer(Trainer):
             self._repository.upload(Path(self.args.output_dir), commit_message)
 
 
-def open_repository(args: Any, token: str | None = None, private: bool | None = None) -> Repository:
+def open_repository(args: MultipleChoiceArguments, token: str | None = None, private: bool | None = None) -> Repository:
     """The Hub repository that `args` name; by default it is called after the output folder."""
     name = args.hub_model_id or Path(args.output_dir).resolve().name
     private = args.hub_private_repo if private is None else private

@@ -6,13 +6,16 @@ fused optimizer stay eager: they are few launches, which Python makes while the 
 
 from collections import Counter
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from hf_mcqa.encoding.batches import Batch
+from hf_mcqa.batching.batches import Batch
+
+if TYPE_CHECKING:
+    from hf_mcqa.training.trainer import MultipleChoiceTrainer
 
 # A shape runs eagerly first, which warms its kernels up and spares a capture for shapes that never return.
 _EAGER_RUNS = 2
@@ -20,11 +23,11 @@ _MOST_GRAPHS = 24
 Replay = Callable[[int], Tensor]
 
 
-def why_not_capturable(trainer: Any, plain_trainer: type) -> str | None:
+def why_not_capturable(trainer: "MultipleChoiceTrainer") -> str | None:
     args = trainer.args
     obstacles = {
         "the device is no CUDA GPU": args.device.type != "cuda",
-        "a replay would skip the overridden compute_loss": type(trainer).compute_loss is not plain_trainer.compute_loss,  # type: ignore[attr-defined]
+        "a replay would skip the overridden compute_loss": trainer.has_own_loss,
         "the batches are not packed": not trainer.data_collator.batcher.packing,
         "several processes exchange gradients": args.world_size > 1,
         "fp16 rescales the loss between steps": args.fp16,
@@ -40,7 +43,7 @@ class _Captured(NamedTuple):
 
 
 class StepGraphs:
-    def __init__(self, trainer: Any, eager_step: Callable[..., Tensor]) -> None:
+    def __init__(self, trainer: "MultipleChoiceTrainer", eager_step: Callable[..., Tensor]) -> None:
         self.trainer, self.eager_step = trainer, eager_step
         self.graphs: dict[Any, _Captured] = {}
         self._seen: Counter[Any] = Counter()
@@ -70,7 +73,7 @@ class StepGraphs:
     def capture(self, step: Callable[[], Tensor]) -> Replay:
         """Record `step` without running it. The result runs it with a given dropout seed."""
         graph = torch.cuda.CUDAGraph()
-        seeds = _GeneratorStates(graph, passes=self.trainer.args.vat_steps + 3)
+        seeds: Any = _GeneratorStates(graph, passes=self.trainer.args.vat_steps + 3)
         eager_seeds, self.trainer.dropout = self.trainer.dropout, seeds
         try:
             with torch.cuda.graph(graph, pool=self._pool, capture_error_mode="thread_local"):

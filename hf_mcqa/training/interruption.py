@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import TrainerCallback
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 # Agreeing makes processes wait for each other, so quick steps do not all ask.
 _SECONDS_BETWEEN_AGREEMENTS, _MOST_STEPS_BETWEEN_AGREEMENTS = 1.0, 10
@@ -25,7 +25,7 @@ class Stop(BaseException):
 
 
 class StopOnSignal(TrainerCallback):
-    def __init__(self, args: Any, gather: Callable[[Tensor], Tensor]) -> None:
+    def __init__(self, args: TrainingArguments, gather: Callable[[Tensor], Tensor]) -> None:
         self._args, self._gather = args, gather
         #: The first signal's number, or 0.
         self.received = 0
@@ -53,17 +53,19 @@ class StopOnSignal(TrainerCallback):
         if could_stop:
             self._release()
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         self._last_agreement, self._next_agreement = (state.global_step, time.monotonic()), state.global_step + 1
         self._release()
 
-    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_step_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         self._release()
 
-    def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_pre_optimizer_step(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any
+    ) -> None:
         self._hold()
 
-    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         ends_epoch = args.eval_strategy == "epoch" and float(state.epoch).is_integer()
         if args.metric_for_best_model and (control.should_evaluate or ends_epoch):
             return  # the result depends on this evaluation, which a resumed run would not repeat

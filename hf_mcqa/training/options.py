@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from hf_mcqa.data import ReadOptions
 from hf_mcqa.errors import SettingsError
 from hf_mcqa.knowledge.options import EvidenceOptions
-from hf_mcqa.modeling.options import ModelOptions
-from hf_mcqa.options import check_options, option
+from hf_mcqa.options import option
+from hf_mcqa.tasks.options import ModelOptions
 
 _SHORTEST_PROBE = 0.01
 
 
-@dataclass
+@dataclass(frozen=True)
 class TrainOptions(EvidenceOptions, ReadOptions, ModelOptions):
     train_file: str | None = option(None, "A file or folder of questions. With no data named, a small sample is used.")
     validation_file: str | None = option(None, "Questions to evaluate on.")
@@ -47,12 +47,10 @@ class TrainOptions(EvidenceOptions, ReadOptions, ModelOptions):
     cuda_graphs: bool = option(False, "Replay each step as a CUDA graph. Experimental: it has not yet run on a GPU.")
 
     def __post_init__(self) -> None:
-        check_options(self, TrainOptions)
+        super().__post_init__()
         if self.validation_split >= 1:
             raise SettingsError(f"--validation_split is a share below 1, not {self.validation_split}.")
-        if self.vat_xi is None:
-            self.vat_xi = float(self.vat_steps > 1)
-        if self.vat_xi < _SHORTEST_PROBE and (self.vat_xi or self.vat_steps > 1):
+        if self.probe_length < _SHORTEST_PROBE and (self.probe_length or self.vat_steps > 1):
             raise SettingsError(
                 f"A probe shorter than {_SHORTEST_PROBE} drowns in rounding. --vat_xi 0 gives the limit, with "
                 "--vat_steps 1."
@@ -65,6 +63,11 @@ class TrainOptions(EvidenceOptions, ReadOptions, ModelOptions):
         return self.vat_eps > 0 and self.vat_alpha > 0
 
     @property
+    def probe_length(self) -> float:
+        """--vat_xi, or its default."""
+        return float(self.vat_steps > 1) if self.vat_xi is None else self.vat_xi
+
+    @property
     def vat_skips_probe(self) -> bool:
         """Whether VAT takes its direction from the clean pass itself."""
-        return self.uses_vat and self.vat_steps == 1 and not self.vat_xi
+        return self.uses_vat and self.vat_steps == 1 and not self.probe_length

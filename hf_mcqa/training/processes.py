@@ -7,11 +7,12 @@ from typing import Any
 from accelerate.utils import broadcast_object_list
 from torch import distributed
 from torch.distributed.device_mesh import DeviceMesh
+from transformers import TrainingArguments
 
 from hf_mcqa.errors import McqaError
 
 
-def on_main_process(args: Any, action: Callable[[], Any]) -> Any:
+def on_main_process(args: TrainingArguments, action: Callable[[], Any]) -> Any:
     """Run `action` once, and give every process its result or its error."""
     outcome: list[Any] = [None]
     if args.process_index == 0:

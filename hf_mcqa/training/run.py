@@ -1,26 +1,27 @@
 """`hf-mcqa train`: read, train, evaluate and save, safely."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from hf_mcqa.batching.collator import NO_LABEL
 from hf_mcqa.data import Question, QuestionSet
 from hf_mcqa.data.splits import without_held_out
 from hf_mcqa.data.writing import as_paths, check_apart
 from hf_mcqa.errors import SettingsError
-from hf_mcqa.modeling.loading import require_trained
 from hf_mcqa.runs.answers import Answer
-from hf_mcqa.runs.card import write_card
 from hf_mcqa.runs.folder import RunFolder, Workplace
-from hf_mcqa.runs.identity import Identity, settings_identity
+from hf_mcqa.runs.identity import Identity
 from hf_mcqa.runs.record import read_run
 from hf_mcqa.runs.results import read_results, write_predictions
 from hf_mcqa.training.arguments import MultipleChoiceArguments
 from hf_mcqa.training.checkpointing import open_repository
+from hf_mcqa.training.data import RunData, input_paths, load_run_data
 from hf_mcqa.training.health import Collapsed, collapse_message
 from hf_mcqa.training.processes import on_main_process
-from hf_mcqa.training.run_data import RunData, input_paths, load_run_data
 from hf_mcqa.training.trainer import MultipleChoiceTrainer
 
 logger = logging.getLogger(__name__)
@@ -35,20 +36,15 @@ class RunResult(NamedTuple):
     metrics: dict[str, Any]
 
 
-def run_training(
-    args: MultipleChoiceArguments,
-    data: RunData | None = None,
-    make_trainer: Callable[..., MultipleChoiceTrainer] = MultipleChoiceTrainer,
-    reuse_finished: bool = False,
-) -> RunResult:
+def run_training(args: MultipleChoiceArguments, data: RunData | None = None, reuse_finished: bool = False) -> RunResult:
     """Run what `args` describe, or resume it. `data` stands in for the files they name."""
     data = data or load_run_data(args)
 
     def work(args: MultipleChoiceArguments, place: Workplace) -> dict[str, Any]:
         unlabeled = data.unlabeled
         if isinstance(unlabeled, QuestionSet):
-            unlabeled = without_held_out(unlabeled, [data.test], data.train or ())
-        trainer = make_trainer(
+            unlabeled = without_held_out(unlabeled, [data.test], data.train)
+        trainer = MultipleChoiceTrainer(
             args=args,
             train_dataset=data.train,
             eval_dataset=data.validation if data.train else data.validation or data.test,
@@ -64,7 +60,7 @@ def folder_for(args: MultipleChoiceArguments, identity: Identity) -> RunFolder:
     given = Path(args.output_dir) if args.output_dir_was_given else None
     start = _starting_checkpoint(args, given)
     is_foreign = start and not (given and given.resolve() in (start.resolve(), start.resolve().parent))
-    identity = settings_identity(args.to_dict(), args.world_size) | {"task": None} | identity
+    identity = args.identity() | {"task": None} | identity
     identity["starting checkpoint"] = str(start) if is_foreign else None
     folder = RunFolder(given, identity, input_paths(args) + as_paths([args.model_name_or_path]), start)
     check_apart(folder.path, input_paths(args))
@@ -99,38 +95,41 @@ def run_in_folder(
     return RunResult(folder.path, read_results(folder.path) if args.process_index == 0 else {})
 
 
-def train_and_score(trainer: MultipleChoiceTrainer, place: Workplace, data: RunData) -> dict[str, Any]:
-    """Train or resume, then write the model, its answers and its card. Returns the metrics, or raises `Collapsed`."""
-    args, model = trainer.args, trainer.model
-    logger.info("Model %s, %s layout, %s.", model.name_or_path, model.settings.layout, _describe(trainer))
-    scored = {name: trainer.load_data(part) for name, part in (("eval", data.validation), ("test", data.test)) if part}
-    truncated = {name: trainer.survey(questions, _SPLIT_NAMES[name]) for name, questions in scored.items()}
-    if "test" in scored and data.train:
-        trainer.report_overlap(scored["test"], "test")
-    metrics: dict[str, Any] = {}
+def train_and_score(
+    trainer: MultipleChoiceTrainer, place: Workplace, data: RunData, metrics: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """Train or resume, then write the model, its answers and its card. Returns `metrics` with the run's own added, or
+    raises `Collapsed`."""
+    args, model, intake = trainer.args, trainer.choice_model, trainer.intake
+    logger.info("Model %s, %s layout, %s.", model.name_or_path, model.task.name, _describe(trainer))
+    scored = {name: intake.prepare(part) for name, part in (("eval", data.validation), ("test", data.test)) if part}
+    truncated = {name: intake.survey(questions, _SPLIT_NAMES[name]) for name, questions in scored.items()}
+    if data.test and data.train:
+        intake.report_overlap(data.test, "test")
+    results = dict(metrics or {})
     collapse = None
     if data.train:
-        metrics |= {"train_samples": len(data.train), "train_truncated": len(trainer.survey_training_data())}
+        results |= {"train_samples": len(data.train), "train_truncated": len(trainer.survey_training_data())}
         try:
-            metrics |= _train(trainer, place)
+            results |= _train(trainer, place)
         except Collapsed:
             collapse = Collapsed(collapse_message(trainer.state.global_step, args))
     else:
-        require_trained(model)
+        model.require_trained()
     trainer.save_model(str(place.outputs), _internal_call=True)
     for name, questions in scored.items():
         output = trainer.predict(questions, metric_key_prefix=name)
-        if isinstance(questions[0], Question) and f"{name}_accuracy" not in output.metrics:
-            output.metrics.pop(f"{name}_loss", None)  # no labels
+        if model.task.has_choices and (output.label_ids == NO_LABEL).all():
+            del output.metrics[f"{name}_loss"]
         trainer.log(dict(output.metrics))
-        metrics |= output.metrics | {f"{name}_samples": len(questions), f"{name}_truncated": len(truncated[name])}
-        if args.should_save and isinstance(questions[0], Question):
+        results |= output.metrics | {f"{name}_samples": len(questions), f"{name}_truncated": len(truncated[name])}
+        if args.should_save and model.task.has_choices:
             write_predictions(place.outputs, name, questions, _answers(questions, output.predictions, truncated[name]))
     if args.should_save:
-        write_card(place.outputs, trainer.hub_model_id or place.destination.resolve().name, model, args, metrics)
+        trainer.card(place.destination, results).write(place.outputs)
     if collapse:
         raise collapse
-    return metrics
+    return results
 
 
 def _train(trainer: MultipleChoiceTrainer, place: Workplace) -> dict[str, float]:
@@ -160,7 +159,7 @@ def _push(args: MultipleChoiceArguments, folder: Path) -> None:
     open_repository(args).upload(folder, "End of training", only=record.files)
 
 
-def _answers(questions: Sequence[Question], scores: Any, truncated: set[int]) -> Iterator[Answer]:
+def _answers(questions: Sequence[Question], scores: np.ndarray, truncated: set[int]) -> Iterator[Answer]:
     for index, (question, row) in enumerate(zip(questions, scores, strict=True)):
         yield Answer.from_scores(question, row, index in truncated)
 

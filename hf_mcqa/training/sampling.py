@@ -1,17 +1,18 @@
-"""What a training batch holds. Every random choice derives from (seed, epoch, example), so neither batching, nor the
-number of processes, nor an interruption changes it."""
+"""What a step holds, and its randomness. Each random choice about a question derives from (seed, epoch, question), so
+neither batching, nor the number of processes, nor an interruption changes it."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.data import Dataset, Sampler
 
-from hf_mcqa.encoding.batches import Batch
-from hf_mcqa.encoding.collators import NO_TARGET, Collator, targets
-from hf_mcqa.encoding.examples import Example
-from hf_mcqa.encoding.masking import Masker
+from hf_mcqa.batching.batches import Batch
+from hf_mcqa.batching.collator import NO_LABEL, Collator
+from hf_mcqa.batching.masking import mask_tokens
+from hf_mcqa.errors import SettingsError
 from hf_mcqa.training.options import TrainOptions
 
 #: A ticket is epoch * size + index. This one fills a last batch that does not divide among the processes.
@@ -46,6 +47,16 @@ class TicketSampler(Sampler[int]):
         yield from [FILLER] * self.fillers
 
 
+@dataclass
+class _Drawn:
+    """A question in a step, with its ticket's generator."""
+
+    question: Any
+    rng: np.random.Generator
+    is_real: bool
+
+
+@dataclass
 class StepCollator:
     """Turns tickets into a batch with all that the loss needs. To the collator's own entries it adds:
 
@@ -56,47 +67,85 @@ class StepCollator:
     mlm           a second batch, of masked texts
     """
 
-    def __init__(
-        self, collator: Collator, labelled: Sequence[Any], unlabeled: Sequence[Any], options: TrainOptions, seed: int
-    ) -> None:
-        self.collator, self.labelled, self.unlabeled, self.seed = collator, labelled, unlabeled, seed
-        self.uses_vat = options.uses_vat
-        self.needs_keys = options.uses_vat and not options.vat_skips_probe
-        self.masker = Masker(collator.tokenize) if options.mlm_alpha else None
-        self.companions = options.unlabeled_ratio if unlabeled else 0
+    collator: Collator
+    labelled: Sequence[Any]
+    unlabeled: Sequence[Any]
+    options: TrainOptions
+    seed: int
+    has_choices: bool
 
     def __call__(self, tickets: list[int]) -> Batch:
-        own = [self.labelled[ticket % len(self.labelled)] for ticket in tickets]
-        rngs = [np.random.default_rng((self.seed, ticket + 1, 1)) for ticket in tickets]
-        drawn = [self.unlabeled[int(rng.integers(len(self.unlabeled)))] for rng in rngs for _ in range(self.companions)]
-        examples = self.collator.layout.encode([*own, *drawn])
-        owners = [*range(len(own)), *np.repeat(range(len(own)), self.companions)]
-        sources = [(e, rngs[owner], tickets[owner] != FILLER) for e, owner in zip(examples, owners, strict=True)]
+        own, companions = [], []
+        for ticket in tickets:
+            rng, is_real = np.random.default_rng((self.seed, ticket + 1, 1)), ticket != FILLER
+            own.append(_Drawn(self.labelled[ticket % len(self.labelled)], rng, is_real))
+            for _ in range(self.options.unlabeled_ratio if self.unlabeled else 0):
+                companions.append(_Drawn(self.unlabeled[int(rng.integers(len(self.unlabeled)))], rng, is_real))
 
         batch: Batch = {}
-        scored = sources if self.uses_vat else sources[: len(own)]
-        counts = [0, 0, 0]
-        if examples[0].choices:
-            keys = [rng.integers(2**31, size=example.size) for example, rng, _ in scored] if self.needs_keys else None
-            batch = self.collator.batcher([example for example, _, _ in scored], noise_keys=keys)
-            if self.uses_vat and not self.needs_keys:
-                noise = np.concatenate([rng.standard_normal(e.choices, dtype=np.float32) for e, rng, _ in scored])
-                choices = batch["choice_mask"]
-                batch["score_noise"] = torch.zeros(choices.shape).masked_scatter(choices, torch.from_numpy(noise))
-            taught = [question if ticket != FILLER else None for question, ticket in zip(own, tickets, strict=True)]
-            batch |= targets(taught + [None] * (len(scored) - len(own)), batch)
-            batch["is_real"] = torch.tensor([is_real for _, _, is_real in scored])
-            batch["normalised"] = self.collator.layout.normalised
-            counts[:2] = int((batch["labels"] != NO_TARGET).sum()), int(batch["is_real"].sum())
-        if self.masker:
-            masked = [self._mask(*source) for source in (sources[len(own) :] or sources)]
-            batch["mlm"] = self.collator.batcher(masked)
-            counts[2] = sum(len(example.reads) for example in masked)
-        return batch | {"counts": torch.tensor(counts)}
+        labelled = questions = masked = 0
+        if self.has_choices:
+            batch = self._choices(own, companions if self.options.uses_vat else [])
+            labelled, questions = int((batch["labels"] != NO_LABEL).sum()), int(batch["is_real"].sum())
+        if self.options.mlm_alpha:
+            batch["mlm"], masked = self._masked(companions or own)
+        return batch | {"counts": torch.tensor([labelled, questions, masked])}
 
-    def _mask(self, example: Example, rng: np.random.Generator, is_real: bool) -> Example:
-        assert self.masker
-        masked = self.masker(example.text or example.sequences[rng.integers(len(example.sequences))], rng)
-        if not is_real:
-            masked.reads.clear()
-        return masked
+    def _choices(self, own: list[_Drawn], companions: list[_Drawn]) -> Batch:
+        scored = own + companions
+        batch = self.collator([drawn.question for drawn in scored])
+        if len(batch["labels"]) != len(scored):
+            raise SettingsError("A collator must give one row of labels for each question that it is given.")
+        batch["is_real"] = torch.tensor([drawn.is_real for drawn in scored])
+        is_untaught = torch.tensor([not drawn.is_real for drawn in own] + [True] * len(companions))
+        batch["labels"][is_untaught], batch["soft_labels"][is_untaught] = NO_LABEL, 0.0
+        if self.options.vat_skips_probe:
+            choices = batch["choice_mask"]
+            counts = zip(scored, choices.sum(-1).tolist(), strict=True)
+            noise = np.concatenate([drawn.rng.standard_normal(count, dtype=np.float32) for drawn, count in counts])
+            batch["score_noise"] = torch.zeros(choices.shape).masked_scatter(choices, torch.from_numpy(noise))
+        elif self.options.uses_vat:
+            counts = zip(scored, batch["token_counts"].tolist(), strict=True)
+            keys = np.concatenate([drawn.rng.integers(2**31, size=count) for drawn, count in counts])
+            segments = batch["segment_ids"]
+            cells_in_order = segments.flatten().argsort(stable=True)[-len(keys) :]  # the padding sorts first
+            batch["noise_keys"] = torch.zeros_like(segments).put(cells_in_order, torch.from_numpy(keys))
+        return batch
+
+    def _masked(self, sources: list[_Drawn]) -> tuple[Batch, int]:
+        """The masked-LM term's batch, and its number of targets."""
+        masked = []
+        for drawn, example in zip(sources, self.collator.encode([drawn.question for drawn in sources]), strict=True):
+            text = example.text or example.sequences[drawn.rng.integers(len(example.sequences))]
+            masked.append(mask_tokens(text, self.collator.tokenize, drawn.rng))
+            if not drawn.is_real:
+                masked[-1].reads.clear()
+        return self.collator.batcher(masked), sum(len(example.reads) for example in masked)
+
+
+class DropoutSeeds:
+    """Seeds each batch's dropout masks from (seed, step, batch, process).
+
+    VAT's passes then see the clean pass's masks, without which its KL would be above 0 with no perturbation at all; and
+    a resumed run sees the masks it would have seen.
+    """
+
+    def __init__(self, device: torch.device, seed: int, process: int) -> None:
+        self.device, self._entropy = device, (seed, process)
+        self._step, self._batch, self.seed = -1, 0, seed
+
+    def next_batch(self, step: int) -> None:
+        self._batch = self._batch + 1 if step == self._step else 0
+        self._step = step
+        self.seed = int(np.random.SeedSequence((*self._entropy, step, self._batch)).generate_state(1)[0])
+
+    def rewind(self) -> None:
+        """Make the next forward pass draw this batch's masks."""
+        if self.device.type == "cpu":
+            torch.default_generator.manual_seed(self.seed)
+        elif self.device.type == "xla":
+            import torch_xla
+
+            torch_xla.manual_seed(self.seed)
+        else:
+            torch.get_device_module(self.device).manual_seed(self.seed)

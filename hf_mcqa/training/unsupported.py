@@ -3,8 +3,8 @@
 import math
 import os
 from collections.abc import Collection
-from typing import Any
 
+from transformers import TrainingArguments
 from transformers.integrations import get_available_reporting_integrations
 
 from hf_mcqa.errors import SettingsError
@@ -40,13 +40,16 @@ _RANGES = {
 _CHOICES = {
     "train_sampling_strategy": ("random", "sequential", "group_by_length", "batch_rebalance"),
     "torch_compile_mode": (None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"),
-    "dataloader_multiprocessing_context": (None, "fork", "forkserver", "spawn"),
     "hub_strategy": ("end", "every_save"),  # the others upload the optimizer's state
 }
 
 
-def check_given(args: Any) -> None:
+def check_given(args: TrainingArguments) -> None:
     """The checks that come before Trainer acts on a flag, by importing a library or starting processes."""
+    if args.max_steps == 0 or (args.max_steps < 0 and not args.num_train_epochs > 0):
+        raise SettingsError("--max_steps or --num_train_epochs must be above 0.")
+    if not 0 <= args.seed < 2**32 or (args.data_seed or 0) < 0:
+        raise SettingsError("A seed must be a whole number from 0 to 2**32 - 1.")
     for name, reason in _MUST_BE_OFF.items():
         if getattr(args, name):
             raise SettingsError(f"--{name} is not supported: {reason}.")
@@ -70,7 +73,7 @@ def check_given(args: Any) -> None:
         raise SettingsError("--include_for_metrics takes only loss: a row of inputs holds several questions.")
 
 
-def check_resolved(args: Any) -> None:
+def check_resolved(args: TrainingArguments) -> None:
     """The checks of values that Trainer has parsed."""
     if missing := [name for name in args.report_to if name not in get_available_reporting_integrations()]:
         raise SettingsError(f"--report_to {missing[0]}: no such package is installed. Install it, or drop the flag.")
@@ -87,9 +90,10 @@ def check_resolved(args: Any) -> None:
         raise SettingsError("--save_steps must be above 0. For no checkpoints, pass --save_strategy no.")
 
 
-def check_evaluation(args: Any, has_validation: bool, metrics: Collection[str] | None) -> None:
-    """`metrics` are the names that evaluation gives, or None if the user's own `compute_metrics` decides."""
-    if not has_validation and (args.eval_strategy != "no" or args.eval_on_start):
+def check_evaluation(args: TrainingArguments, sets: Collection[str], metrics: Collection[str] | None) -> None:
+    """`sets` names the validation sets, "" for a single one. `metrics` are the names that evaluation gives on each, or
+    None if the user's own `compute_metrics` decides."""
+    if not sets and (args.eval_strategy != "no" or args.eval_on_start):
         raise SettingsError(
             "Evaluating during training needs validation questions; test questions never choose a checkpoint. Name a "
             "--validation_file, or hold some out with --validation_split."
@@ -102,6 +106,7 @@ def check_evaluation(args: Any, has_validation: bool, metrics: Collection[str] |
         flag = "--batch_eval_metrics" if args.batch_eval_metrics else "--eval_do_concat_batches false"
         raise SettingsError(f"{flag} is for a compute_metrics of your own, in Python. Drop it.")
     wanted = args.metric_for_best_model
+    metrics = [f"{name}_{metric}".removeprefix("_") for name in sets or [""] for metric in metrics]
     if wanted and wanted.removeprefix("eval_") not in metrics:
         raise SettingsError(
             f"--metric_for_best_model must be one of {', '.join(metrics)}, not {wanted}.{suggestion(wanted, metrics)}"

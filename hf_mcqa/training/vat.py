@@ -8,7 +8,7 @@ from torch import Tensor
 from torch._functorch import config as compiler_config
 from torch.nn import functional
 
-from hf_mcqa.encoding.batches import Batch
+from hf_mcqa.batching.batches import Batch
 from hf_mcqa.training.losses import kl_divergence
 from hf_mcqa.training.options import TrainOptions
 
@@ -77,7 +77,7 @@ class VirtualAdversary:
             return limit_direction(clean, origin, batch)
         direction, answers = self.random_direction(batch, size), clean.detach().softmax(-1)
         for _ in range(self.options.vat_steps):
-            probe = ((self.options.vat_xi or 0.0) * direction).requires_grad_()
+            probe = (self.options.probe_length * direction).requires_grad_()
             scores = rescore(probe)
             slope = _rescaled(scores.detach().softmax(-1) - answers, answers)
             refined = unit_per_sequence(torch.autograd.grad(scores, probe, slope)[0], batch)

@@ -1,5 +1,6 @@
 """Where each sequence of a batch is stored: its row, and its first column there."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -28,17 +29,21 @@ def fill_rows(lengths: Sequence[int], width: int) -> Placement:
     rows = 0
     while left:
         room = width - lengths[left[0]]
-        sums = [1]  # bit n of sums[k] is set if some of left[1 : k + 1] add up to n
+        # Subset sum: bit n of sums[k] is set if some of left[1 : k + 1] add up to n.
+        sums, up_to_room = [1], (2 << room) - 1
         for index in left[1:]:
-            sums.append((sums[-1] | sums[-1] << lengths[index]) & ((2 << room) - 1))
-            if sums[-1] >> room:
+            sums.append((sums[-1] | sums[-1] << lengths[index]) & up_to_room)
+            if sums[-1] >> room:  # the row can be filled exactly
                 break
         total = sums[-1].bit_length() - 1
         cell = rows * width + lengths[left[0]]
         for k in range(len(sums) - 1, 0, -1):
-            if not sums[k - 1] >> total & 1:
+            is_needed = not sums[k - 1] >> total & 1
+            if is_needed:
                 index = left.pop(k)
-                starts[index], cell, total = cell, cell + lengths[index], total - lengths[index]
+                starts[index] = cell
+                cell += lengths[index]
+                total -= lengths[index]
         starts[left.pop(0)] = rows * width
         rows += 1
     return Placement(rows, width, starts)
@@ -49,9 +54,11 @@ def cheapest_rows(lengths: Sequence[int]) -> Placement:
     longest, total = max(lengths), sum(lengths)
     if len(lengths) > _MANY_SEQUENCES:  # they fill rows of any width well, and a search would take long
         return fill_rows(lengths, longest + _EXTRA_WIDTH // 2)
-    targets = (longest + step * max(longest, _EXTRA_WIDTH) // _WIDTHS_TRIED for step in range(_WIDTHS_TRIED + 1))
-    # Widths at which a whole number of rows would be just full, and a little more.
-    widths = {max(-(-total // -(-total // target)) + slack, longest) for target in targets for slack in (0, 1)}
+    widths = set()
+    for step in range(_WIDTHS_TRIED + 1):
+        rows = math.ceil(total / (longest + step * max(longest, _EXTRA_WIDTH) // _WIDTHS_TRIED))
+        just_full = math.ceil(total / rows)
+        widths |= {max(just_full, longest), max(just_full + 1, longest)}
     placements = (fill_rows(lengths, width) for width in sorted(widths))
     return min(placements, key=lambda p: p.rows * p.width * (_ATTENTION_BREAK_EVEN + p.width))
 
@@ -75,5 +82,6 @@ def round_up(count: int, steps: int) -> int:
     >>> [round_up(count, steps=4) for count in (3, 17, 33, 40)]
     [3, 20, 40, 40]
     """
-    rung = max((1 << max(count - 1, 1).bit_length()) // (2 * steps), 1)
-    return -(-count // rung) * rung
+    power_of_two = 1 << max(count - 1, 1).bit_length()
+    rung = max(power_of_two // 2 // steps, 1)
+    return math.ceil(count / rung) * rung

@@ -1,15 +1,16 @@
 import random
+from functools import partial
 
 import numpy as np
 import pytest
 from transformers import AutoTokenizer
 
 from hf_mcqa import DataCollatorForChoices, DataCollatorForCloze, ModelError, Question
-from hf_mcqa.encoding.batches import Batcher
-from hf_mcqa.encoding.examples import Cut, Example, Read, Tokens
-from hf_mcqa.encoding.masking import Masker
-from hf_mcqa.encoding.packing import fixed_rows
-from hf_mcqa.encoding.tokens import TextTokenizer
+from hf_mcqa.batching.batches import Batcher
+from hf_mcqa.batching.examples import Cut, Example, Read, Tokens
+from hf_mcqa.batching.masking import mask_tokens
+from hf_mcqa.batching.packing import fixed_rows
+from hf_mcqa.batching.tokens import TextTokenizer
 
 from tiny import TEXTS, mixed_questions
 
@@ -69,7 +70,7 @@ def test_truncation_takes_evidence_then_the_passage_and_choices_last(
 ):
     question = Question("q " * 8, ["c " * 2, "c " * 6], context="p " * 20, evidence=[["e " * 10]] * 2)
     collator = DataCollatorForChoices(tokenizer, limit)
-    (example,) = collator.layout.encode([question])
+    (example,) = collator.encode([question])
     assert example.cut == cut
     for sequence, *own in zip(example.sequences, choices, evidence, strict=True):
         assert [tokenizer.convert_ids_to_tokens(list(sequence.ids)).count(word) for word in "pqce"] == [
@@ -77,7 +78,6 @@ def test_truncation_takes_evidence_then_the_passage_and_choices_last(
             stem,
             *own,
         ]
-    assert collator.survey([Question("q", ["c", "c"]), question], "Data") == ({1} if cut else set())
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta", "xlnet", "japanese"])
@@ -91,7 +91,7 @@ def test_special_tokens_in_a_question_stay_text(tiny, family):
 def test_japanese_bert_gets_what_its_tokenizer_would_give(tiny):
     tokenizer = AutoTokenizer.from_pretrained(tiny("japanese"))
     assert type(tokenizer).__name__ == "BertJapaneseTokenizer"
-    (example,) = DataCollatorForChoices(tokenizer).layout.encode([Question("魚はどこに住む?", ["水の中", "空"])])
+    (example,) = DataCollatorForChoices(tokenizer).encode([Question("魚はどこに住む?", ["水の中", "空"])])
     expected = tokenizer("魚はどこに住む?", "水の中", return_token_type_ids=True)
     assert tokenizer.unk_token_id not in expected["input_ids"]
     assert example.sequences[0][:2] == (tuple(expected["input_ids"]), tuple(expected["token_type_ids"]))
@@ -106,19 +106,18 @@ def test_a_saved_japanese_tokenizer_gives_stock_classes_their_token_types(traine
 @pytest.mark.parametrize("family", ["bert", "roberta"])
 def test_a_vocabulary_for_another_language_stops_the_run(tiny, family):
     collator = DataCollatorForChoices(AutoTokenizer.from_pretrained(tiny(family)))
-    collator.check_coverage(mixed_questions())
-    collator.check_coverage([Question("Which of these formulas is the right one for it?", ["∀∃⊃•" * 9, "∃∀" * 9])])
+    check = partial(collator.task.check, tokenize=collator.tokenize)
+    check(mixed_questions())
+    check([Question("Which of these formulas is the right one for it?", ["∀∃⊃•" * 9, "∃∀" * 9])])
     with pytest.raises(ModelError, match="does not know"):
-        collator.check_coverage(
-            [Question("電子機器で使用される最も主要な電子回路基板の事を何と言う" * 2, ["掲示板", "黒板"])]
-        )
+        check([Question("電子機器で使用される最も主要な電子回路基板の事を何と言う" * 2, ["掲示板", "黒板"])])
 
 
 def test_masking_keeps_its_stated_rates_and_spares_special_tokens(tokenizer):
     tokenize = TextTokenizer(tokenizer)
     question = Question(" ".join(TEXTS[:100]) + " ___ now.", ["a", "b"])
-    text = DataCollatorForCloze(tokenizer).layout.encode([question])[0].text
-    examples = [Masker(tokenize)(text, np.random.default_rng(seed)) for seed in range(400)]
+    text = DataCollatorForCloze(tokenizer).encode([question])[0].text
+    examples = [mask_tokens(text, tokenize, np.random.default_rng(seed)) for seed in range(400)]
     fates = [(example.sequences[0].ids[read.position], read.token) for example in examples for read in example.reads]
     assert len(fates) / (400 * (len(text.ids) - 3)) == pytest.approx(0.15, abs=0.005)
     assert np.mean([shown == tokenizer.mask_token_id for shown, _ in fates]) == pytest.approx(0.8, abs=0.01)

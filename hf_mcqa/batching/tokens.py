@@ -1,14 +1,22 @@
 """Text as token ids, with fast and slow tokenizers alike: no offsets, and special tokens added as ids."""
 
+import copy
 import threading
+from array import array
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple, Self
 
-from hf_mcqa.encoding.examples import Tokens
+import numpy as np
+from transformers import PreTrainedTokenizerBase
+
+from hf_mcqa.batching.examples import Tokens
 from hf_mcqa.errors import ModelError
 
 Ids = tuple[int, ...]
+# What a remembered text costs beyond its letters and ids, and what all of them may.
+_ENTRY_BYTES, _MEMORY_BYTES = 200, 100_000_000
 _UNKNOWN_LIMIT = 0.15
 _FEWEST_LETTERS_TO_JUDGE = 30
 # Neither MeCab nor a fast tokenizer's settings may be used by two threads at once.
@@ -40,11 +48,13 @@ NO_SPECIAL_TOKENS = Template([(), ()], [(), ()], [0])
 
 
 class TextTokenizer:
-    def __init__(self, tokenizer: Any) -> None:
+    def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
         self.tokenizer = tokenizer
         self.special_ids = frozenset(tokenizer.all_special_ids)
         self.single, self.pair = self._template("a"), self._template("a", "a")
         self._knows: dict[str, bool] = {}
+        self._memory: dict[str, array] = {}
+        self._room = 0
         self._spelled_out = {
             id: tuple(piece for part in self._encode([token[:1], token[1:]]) for piece in part)
             for token in tokenizer.all_special_tokens
@@ -57,15 +67,31 @@ class TextTokenizer:
             raise ModelError(f"The tokenizer of {self.tokenizer.name_or_path} has no mask token.")
         return self.tokenizer.mask_token_id
 
+    @cached_property
+    def ordinary_ids(self) -> np.ndarray:
+        return np.setdiff1d(np.arange(len(self.tokenizer)), list(self.special_ids))
+
+    def remembering(self) -> Self:
+        """A copy that tokenizes no text twice, as far as its memory goes. Training meets each in every epoch."""
+        duplicate = copy.copy(self)
+        duplicate._memory, duplicate._room = {}, _MEMORY_BYTES
+        return duplicate
+
     def __call__(self, texts: Iterable[str]) -> dict[str, Ids]:
         """The ids of each distinct text. A "[SEP]" or "<mask>" in one stays text."""
-        distinct = [text for text in dict.fromkeys(texts) if text]
-        table: dict[str, Ids] = {"": ()}
-        for text, ids in zip(distinct, self._encode(distinct), strict=True):
+        distinct = dict.fromkeys(texts)
+        table: dict[str, Ids] = {"": ()} | {
+            text: tuple(self._memory[text]) for text in distinct if text in self._memory
+        }
+        new = [text for text in distinct if text not in table]
+        for text, ids in zip(new, self._encode(new), strict=True):
             # SentencePiece and MeCab tokenizers match special tokens even when told to split them.
             if not self._spelled_out.keys().isdisjoint(ids):
                 ids = [piece for id in ids for piece in self._spelled_out.get(id, (id,))]
             table[text] = tuple(ids)
+            if self._room > 0:
+                self._memory[text] = array("i", ids)
+                self._room -= _ENTRY_BYTES + len(text) + 4 * len(ids)
         return table
 
     def check_coverage(self, texts: Iterable[str]) -> None:
@@ -104,7 +130,9 @@ class TextTokenizer:
         with _lock:
             probe = self.tokenizer(*texts, return_special_tokens_mask=True, return_token_type_ids=True)
         ids, types = tuple(probe["input_ids"]), tuple(probe["token_type_ids"])
-        starts = [index for index, special in enumerate(probe["special_tokens_mask"]) if not special][::length]
-        gaps = [slice(*ends) for ends in zip([0, *(s + length for s in starts)], [*starts, len(ids)], strict=True)]
+        ordinary = [index for index, is_special in enumerate(probe["special_tokens_mask"]) if not is_special]
+        starts = ordinary[::length]
+        ends = [start + length for start in starts]
+        gaps = [slice(end, next_start) for end, next_start in zip([0, *ends], [*starts, len(ids)], strict=True)]
         anchor_is_last = ids[-1] == self.tokenizer.cls_token_id != ids[0]
         return Template([ids[g] for g in gaps], [types[g] for g in gaps], [types[s] for s in starts], anchor_is_last)

@@ -14,6 +14,7 @@ from hf_mcqa.data.store import fingerprint
 from hf_mcqa.data.writing import as_paths
 from hf_mcqa.errors import DataError, SettingsError
 from hf_mcqa.runs.model_folder import read_trained_on
+from hf_mcqa.training.arguments import MultipleChoiceArguments
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ class RunData:
         return {f"{name} data": fingerprint(part) if part else None for name, part in parts.items()}
 
 
-def load_run_data(args: Any) -> RunData:
+def load_run_data(args: MultipleChoiceArguments) -> RunData:
     splits = _load_dataset(args) if args.dataset_name else {}
     train = args.train_file or splits.get("train")
     validation = args.validation_file or next((splits[n] for n in ("validation", "dev", "val") if n in splits), None)
@@ -49,29 +50,28 @@ def load_run_data(args: Any) -> RunData:
             raise SettingsError(f"There is no {flag} data. Name it with --{flag}_file.")
 
     def load(source: Any, labels: Labels) -> QuestionSet | None:
-        return None if source is None else load_questions(source, args, labels=labels)
+        return None if source is None else load_questions(source, args.options, labels=labels)
 
     training, held = load(train, "required"), load(validation, "required")
     if training and held is None and args.validation_split:
         seed = DEFAULT_SPLIT_SEED if args.data_seed is None else args.data_seed
         training, held = hold_out(training, args.validation_split, seed, read_trained_on(args.model_name_or_path))
         logger.info("Holding out %s training questions for validation.", f"{len(held):,}")
-    data = RunData(
+    return RunData(
         training[: args.max_train_samples] if training and args.max_train_samples else training,
         held[: args.max_eval_samples] if held and args.max_eval_samples else held,
         load(test, "optional"),
         load(args.unlabeled_file, "ignored"),
     )
-    return data
 
 
-def input_paths(args: Any) -> list[Path]:
+def input_paths(args: MultipleChoiceArguments) -> list[Path]:
     """The files and folders that a run reads its questions from."""
     names = ("train_file", "validation_file", "test_file", "unlabeled_file", "dataset_name", "index")
     return as_paths(getattr(args, name) for name in names)
 
 
-def _load_dataset(args: Any) -> Any:
+def _load_dataset(args: MultipleChoiceArguments) -> Any:
     import datasets
 
     try:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from hf_mcqa.encoding.examples import Example, Tokens
-from hf_mcqa.encoding.packing import Placement, cheapest_rows, fixed_rows, one_per_row, round_up
+from hf_mcqa.batching.examples import Example, Tokens
+from hf_mcqa.batching.packing import Placement, cheapest_rows, fixed_rows, one_per_row, round_up
 
 Batch = dict[str, Any]
 
@@ -21,11 +21,12 @@ class Batcher:
 
         input_ids, token_type_ids, position_ids    [rows, width]; positions start at 0 in every sequence
         segment_ids                                [rows, width]; which sequence, from 1; 0 on padding
-        branch_ids                                 [rows, width]; joint layout only
+        branch_ids                                 [rows, width]; trees only
         attention_mask                             [rows, width]; plain padded batches only
         anchor_cells, sequence_slots               [sequences]
         read_cells                                 [distinct cells that are read]
         read_sources, read_tokens, read_slots, read_weights    [reads]; a source is an index into read_cells
+        token_counts                               [Q]
         choice_mask                                [Q, C]; False where a question has fewer choices
 
     Entries added to reach a fixed shape have weight 0 and the spare slot Q * C.
@@ -36,23 +37,22 @@ class Batcher:
     fixed_shapes: bool = False
     pad_left: bool = False
 
-    def __call__(
-        self, examples: Sequence[Example], share: bool = False, noise_keys: Sequence[np.ndarray] | None = None
-    ) -> Batch:
-        """`share` stores equal sequences once, which suits masked-LM reads without dropout. `noise_keys` has a number
-        for each token of each example, to be stored beside it."""
+    def __call__(self, examples: Sequence[Example], share: bool = False) -> Batch:
+        """`share` stores equal sequences once, which suits masked-LM reads without dropout."""
         choices = max(example.choices for example in examples)
         spare_slot = len(examples) * choices
-        stored: dict[Any, tuple[int, Tokens, int]] = {}
-        reads = []
+        sequences: list[Tokens] = []
+        slots, reads = [], []
+        known: dict[Tokens, int] = {}
         for question, example in enumerate(examples):
             first_slot = question * choices
-            numbers = [
-                stored.setdefault(tokens if share else len(stored), (len(stored), tokens, first_slot + index))[0]
-                for index, tokens in enumerate(example.sequences, example.first_sequence)
-            ]
+            numbers = []
+            for index, tokens in enumerate(example.sequences, example.first_sequence):
+                numbers.append(known.setdefault(tokens, len(sequences)) if share else len(sequences))
+                if numbers[-1] == len(sequences):
+                    sequences.append(tokens)
+                    slots.append(first_slot + index)
             reads += [(numbers[s], at, token, first_slot + choice, w) for s, at, token, choice, w in example.reads]
-        _, sequences, slots = zip(*stored.values(), strict=True)
         placement = self._place([len(sequence.ids) for sequence in sequences])
         starts = np.array(placement.starts)
 
@@ -61,7 +61,7 @@ class Batcher:
         cells, sources = np.unique(starts[sequence] + position, return_inverse=True)
         read_count = round_up(len(table), steps=1) if self.fixed_shapes else len(table)
         sequence_count = round_up(len(starts), steps=1) if self.fixed_shapes and self.packing else len(starts)
-        arrays = self._grids(sequences, placement, noise_keys) | {
+        arrays = self._grids(sequences, placement) | {
             "anchor_cells": _padded(starts + [tokens.anchor for tokens in sequences], sequence_count, 0),
             "sequence_slots": _padded(np.minimum(slots, spare_slot), sequence_count, spare_slot),
             "read_cells": _padded(cells, read_count if self.fixed_shapes else len(cells), 0),
@@ -69,6 +69,7 @@ class Batcher:
             "read_tokens": _padded(token, read_count, 0),
             "read_slots": _padded(slot, read_count, spare_slot),
             "read_weights": _padded(table[:, 4].astype(np.float32), read_count, 0),
+            "token_counts": np.array([example.size for example in examples]),
             "choice_mask": np.arange(choices) < np.array([[example.choices] for example in examples]),
         }
         return {name: torch.from_numpy(array) for name, array in arrays.items()}
@@ -78,9 +79,7 @@ class Batcher:
             return one_per_row(lengths, self.pad_left, self.fixed_shapes)
         return fixed_rows(lengths) if self.fixed_shapes else cheapest_rows(lengths)
 
-    def _grids(
-        self, sequences: Sequence[Tokens], placement: Placement, noise_keys: Sequence[np.ndarray] | None
-    ) -> dict[str, np.ndarray]:
+    def _grids(self, sequences: Sequence[Tokens], placement: Placement) -> dict[str, np.ndarray]:
         lengths = np.array([len(sequence.ids) for sequence in sequences])
         steps = np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
         cells = np.repeat(placement.starts, lengths) + steps
@@ -90,19 +89,17 @@ class Batcher:
             flat[cells] = values if isinstance(values, np.ndarray) else np.fromiter(chain(*values), np.int64)
             return flat.reshape(placement.rows, placement.width)
 
-        is_joint = bool(sequences[0].branches)
+        is_tree = bool(sequences[0].branches)
         grids = {
             "input_ids": grid((sequence.ids for sequence in sequences), self.pad_id),
             "token_type_ids": grid(sequence.types for sequence in sequences),
-            "position_ids": grid((sequence.positions for sequence in sequences) if is_joint else steps),
+            "position_ids": grid((sequence.positions for sequence in sequences) if is_tree else steps),
             "segment_ids": grid(np.repeat(np.arange(1, len(lengths) + 1), lengths)),
         }
-        if is_joint:
+        if is_tree:
             grids["branch_ids"] = grid(sequence.branches for sequence in sequences)
         elif not self.packing:
             grids["attention_mask"] = grid(np.ones_like(steps))
-        if noise_keys is not None:
-            grids["noise_keys"] = grid(np.concatenate(noise_keys))
         return grids
 
 

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 from string import Formatter
-from typing import Any
+from typing import Any, Literal
 
-from hf_mcqa.data.options import ANSWER_FORMATS
-from hf_mcqa.data.records import RecordForm
-from hf_mcqa.data.settings_files import read_settings
+from pydantic import BaseModel
+
+from hf_mcqa.data.classification import RecordForm
+from hf_mcqa.data.settings_files import read_validated
 from hf_mcqa.errors import SettingsError
 
 BUILT_IN = Path(__file__).with_name("tasks")
@@ -15,18 +16,30 @@ MASK, SEPARATOR, CHOICE = "mask", "sep", "choice"
 #: What a pattern over questions may use. {cloze} is the question with its blank as the mask.
 QUESTION_FIELDS = ("context", "question", CHOICE, "before_blank", "after_blank")
 VERDICTS = ("right", "wrong")
-_KEYS: dict[str, Any] = {
-    **dict.fromkeys(("patterns", "verbalizers", "columns", "optional", "no_label", "strip_punctuation"), list),
-    **dict.fromkeys(("metric", "group_by", "answer_format"), str),
-    **dict.fromkeys(("escaped_breaks", "quoted", "balanced"), bool),
-    "label": str | list,
-    "fields": dict,
-}
 
 #: A pattern, as (literal text, then a field's name or None).
 Pattern = tuple[tuple[str, str | None], ...]
 #: Each label's phrases.
 Verbalizer = dict[str, list[str]]
+
+
+class _Schema(BaseModel, extra="forbid", strict=True):
+    """The keys of a task file. docs/pet.md says what each means."""
+
+    patterns: list[Any] = []
+    verbalizers: list[Any] = []
+    label: str | list[Any] | None = None
+    fields: dict[Any, Any] = {}
+    columns: list[Any] = []
+    optional: list[Any] = []
+    no_label: list[Any] = []
+    strip_punctuation: list[Any] = []
+    metric: Literal["accuracy", "macro_f1"] = "accuracy"
+    answer_format: Literal["letter", "text", "zero_based", "one_based"] = "text"
+    group_by: str | None = None
+    escaped_breaks: bool = False
+    quoted: bool = True
+    balanced: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,7 +54,7 @@ class Prompt:
 
 
 @dataclass(frozen=True)
-class Task:
+class TaskFile:
     prompts: list[Prompt]
     #: None for a task over multiple-choice or cloze questions.
     form: RecordForm | None
@@ -49,40 +62,37 @@ class Task:
     balanced: bool
 
 
-def load_task(name: str, pattern_indices: str | None = None) -> Task:
+def load_task(name: str, pattern_indices: str | None = None) -> TaskFile:
     """A built-in task or a file, checked."""
     built_in = sorted(file.stem for file in BUILT_IN.glob("*.yaml"))
     path = BUILT_IN / f"{name}.yaml" if name in built_in else Path(name).expanduser()
     if not path.exists():
         raise SettingsError(f"--task must be a file or one of {', '.join(built_in)}, not {name!r}.")
-    settings = read_settings(path, _KEYS)
+    settings = read_validated(path, _Schema)
     try:
         return _task(settings, pattern_indices)
     except SettingsError as error:
         raise SettingsError(f"{path}: {error}") from None
 
 
-def _task(settings: dict[str, Any], pattern_indices: str | None) -> Task:
-    for key, value in settings.items():
-        if not isinstance(value, _KEYS[key]):
-            raise SettingsError(f"`{key}` must be of type {getattr(_KEYS[key], '__name__', 'str')}, not {value!r}.")
-    patterns = [_pattern(text) for text in settings.get("patterns", ())]
-    verbalizers = [_verbalizer(entry) for entry in settings.get("verbalizers", ())]
+def _task(settings: _Schema, pattern_indices: str | None) -> TaskFile:
+    patterns = [_pattern(text) for text in settings.patterns]
+    verbalizers = [_verbalizer(entry) for entry in settings.verbalizers]
     if not patterns:
         raise SettingsError("`patterns` must list at least one pattern.")
     if any(set(verbalizer) != set(verbalizers[0]) for verbalizer in verbalizers):
         raise SettingsError("Every verbalizer must have the same labels.")
     used = list(dict.fromkeys(name for pattern in patterns for name in field_names(pattern)))
-    is_about_questions = "label" not in settings and (not verbalizers or set(verbalizers[0]) == set(VERDICTS))
+    is_about_questions = settings.label is None and (not verbalizers or set(verbalizers[0]) == set(VERDICTS))
     if is_about_questions and (unknown := [name for name in used if name not in QUESTION_FIELDS]):
         raise SettingsError(
             f"{{{unknown[0]}}} is no part of a question. To classify records, add `label` and `verbalizers`."
         )
     form = None if is_about_questions else _form(settings, used, patterns, verbalizers)
 
-    wanted = (
-        [word.strip() for word in pattern_indices.split(",")] if pattern_indices else map(str, range(len(patterns)))
-    )
+    wanted = [str(index) for index in range(len(patterns))]
+    if pattern_indices:
+        wanted = [word.strip() for word in pattern_indices.split(",")]
     prompts = []
     for index in wanted:
         if not index.isdecimal() or int(index) >= len(patterns):
@@ -93,8 +103,8 @@ def _task(settings: dict[str, Any], pattern_indices: str | None) -> Task:
             raise SettingsError(f"Pattern {index} needs `verbalizers` with the labels right and wrong.")
         for number, verbalizer in enumerate(verbalizers if needs_words else [None]):
             name = f"pattern {index}" + (f", verbalizer {number}" if needs_words and len(verbalizers) > 1 else "")
-            prompts.append(Prompt(name, pattern, verbalizer, tuple(settings.get("strip_punctuation", ()))))
-    return Task(prompts, form, settings.get("balanced", False))
+            prompts.append(Prompt(name, pattern, verbalizer, tuple(settings.strip_punctuation)))
+    return TaskFile(prompts, form, settings.balanced)
 
 
 def field_names(pattern: Pattern) -> list[str]:
@@ -139,32 +149,26 @@ def _verbalizer(entry: Any) -> Verbalizer:
     return verbalizer
 
 
-def _form(
-    settings: dict[str, Any], used: list[str], patterns: list[Pattern], verbalizers: list[Verbalizer]
-) -> RecordForm:
+def _form(settings: _Schema, used: list[str], patterns: list[Pattern], verbalizers: list[Verbalizer]) -> RecordForm:
     if not verbalizers:
         raise SettingsError("`verbalizers` must list at least one mapping of labels to words.")
-    aliases, label = settings.get("fields", {}), settings.get("label", "label")
-    label_columns, columns = _names(label), _names(settings.get("columns", []))
+    aliases, label_columns, columns = settings.fields, _names(settings.label or "label"), _names(settings.columns)
     if leaked := [name for name in used if name in label_columns]:
         raise SettingsError(f"A pattern uses {{{leaked[0]}}}, which would give the label away.")
     for key in ("fields", "optional", "strip_punctuation"):
-        if unused := [name for name in settings.get(key, ()) if name not in used]:
+        if unused := [name for name in getattr(settings, key) if name not in used]:
             raise SettingsError(f"`{key}` names {unused[0]!r}, which no pattern uses.")
     if columns and (missing := [name for name in used if name not in columns]):
         raise SettingsError(f"A pattern uses {{{missing[0]}}}, which is not among `columns`.")
-    for key, allowed in (("metric", ("accuracy", "macro_f1")), ("answer_format", ANSWER_FORMATS)):
-        if key in settings and settings[key] not in allowed:
-            raise SettingsError(f"`{key}` must be one of {', '.join(allowed)}.")
-    passed_on = ("optional", "answer_format", "escaped_breaks", "quoted", "group_by", "metric")
+    passed_on = {"optional", "answer_format", "escaped_breaks", "quoted", "group_by", "metric"}
     return RecordForm(
         labels=list(verbalizers[0]),
         fields={name: [name, *_names(aliases.get(name, []))] for name in dict.fromkeys([*aliases, *used])},
         label_columns=label_columns,
         columns=columns,
         is_pair=len(used) > 1 and any(name == SEPARATOR for pattern in patterns for _, name in pattern),
-        no_label=_names(settings.get("no_label", [])),
-        **{key: settings[key] for key in passed_on if key in settings},
+        no_label=_names(settings.no_label),
+        **settings.model_dump(include=passed_on),
     )
 
 

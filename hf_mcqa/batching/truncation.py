@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from hf_mcqa.encoding.tokens import Ids
+from hf_mcqa.batching.tokens import Ids
 from hf_mcqa.errors import SettingsError
 
 

@@ -1,11 +1,8 @@
-"""What a layout makes of a question: token sequences, and where in them each choice's score is read."""
+"""What a task makes of a question: token sequences, and where in them each choice's score is read."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple, Protocol
-
-from hf_mcqa.data import Question
+from typing import NamedTuple
 
 
 class Tokens(NamedTuple):
@@ -15,9 +12,14 @@ class Tokens(NamedTuple):
     types: tuple[int, ...]
     #: The position of the token that stands for the whole: [CLS], or a cloze question's blank.
     anchor: int = 0
-    #: Only in the joint layout: each token's position, and its branch (0 for the stem, 1... for the choices).
+    #: Only in a tree: each token's position, and its branch (0 for the trunk).
     positions: tuple[int, ...] = ()
     branches: tuple[int, ...] = ()
+
+    @property
+    def length(self) -> int:
+        """How many positions it takes: in a tree, those of the longest branch with the trunk."""
+        return max(self.positions) + 1 if self.positions else len(self.ids)
 
 
 class Read(NamedTuple):
@@ -71,10 +73,3 @@ class Example:
             part = homes[read.sequence]
             part.reads.append(read._replace(sequence=read.sequence - part.first_sequence))
         return parts
-
-
-class Layout(Protocol):
-    #: Whether masked-LM reads are log-probabilities. Plain logits spare the projection onto the vocabulary.
-    normalised: bool
-
-    def encode(self, questions: Sequence[Question]) -> list[Example]: ...

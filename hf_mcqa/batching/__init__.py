@@ -1,0 +1,1 @@
+"""From text to tensors: tokens, truncation, packing, and the collator."""

@@ -1,1 +1,0 @@
-"""From questions to tensors: layouts, truncation, packing and collators."""

@@ -1,0 +1,93 @@
+"""Loading a stock network from a name or a folder, knowing which of its weights were ever trained."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers.utils import cached_file
+
+from hf_mcqa.errors import McqaError, ModelError
+from hf_mcqa.modeling.task import BARE_ENCODER, MASKED_LM
+from hf_mcqa.runs.model_folder import HEADS_FILE, read_saved_settings
+
+
+class NoMaskedLmHead(ModelError):
+    """The checkpoint's masked-LM head is missing. A random one would answer, and say nothing of it."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"{name} has no trained masked-LM head, which cloze questions, PET, pretraining and --mlm_alpha need. "
+            "Choose a model that has one, such as FacebookAI/roberta-base or answerdotai/ModernBERT-base."
+        )
+
+
+class ModelSource:
+    """A model's name or folder, and the parts that can be loaded from it."""
+
+    def __init__(self, name: str, revision: str | None = None, trust_remote_code: bool = False) -> None:
+        self.name, self._revision, self._is_trusted = name, revision, trust_remote_code
+        self._hub = {"revision": revision, "trust_remote_code": trust_remote_code}
+        if name.startswith((".", "/", "~")) and not Path(name).is_dir():
+            raise ModelError(f"There is no model folder {name}.")
+        with self._loading():
+            self.config = transformers.AutoConfig.from_pretrained(name, **self._hub)
+        self.saved_settings = read_saved_settings(self.config)
+
+    def tokenizer(self) -> PreTrainedTokenizerBase:
+        with self._loading():
+            tokenizer = transformers.AutoTokenizer.from_pretrained(self.name, **self._hub)
+        if len(tokenizer) <= len(set(tokenizer.all_special_ids)):  # built from nothing when its files are missing
+            raise ModelError(f"{self.name} has no tokenizer files.")
+        return tokenizer
+
+    def network(self, stock_class: str, **config: Any) -> tuple[PreTrainedModel, set[str]]:
+        """The stock model in fp32, and its modules that the checkpoint had no weights for."""
+        loader = getattr(transformers, "AutoModel" if stock_class == BARE_ENCODER else f"AutoModelFor{stock_class}")
+        if type(self.config) not in loader._model_mapping and not self._is_trusted:
+            if stock_class == MASKED_LM:
+                raise NoMaskedLmHead(self.name)
+            raise ModelError(f"{self.name} is a {self.config.model_type} model, which has no {loader.__name__} class.")
+        with self._loading():
+            network, report = loader.from_pretrained(
+                self.name,
+                dtype=torch.float32,
+                use_kernels=False,  # they would be fetched from the Hub at the first step, and XLA crashes on them
+                output_loading_info=True,
+                ignore_mismatched_sizes=True,
+                **self._hub,
+                **config,
+            )
+        missing = {*report["missing_keys"], *(mismatch[0] for mismatch in report["mismatched_keys"])}
+        prefix = "" if network.base_model is network else f"{network.base_model_prefix}."
+        if lost := sorted(name for name in missing if name.startswith(prefix) and "pooler" not in name):
+            raise ModelError(f"{self.name} lacks {len(lost)} of its encoder's weights, such as {lost[0]}.")
+        if missing and stock_class == MASKED_LM:
+            raise NoMaskedLmHead(self.name)
+        return network, {name.rpartition(".")[0] for name in missing}
+
+    def own_heads(self) -> dict[str, Tensor]:
+        """The weights of our own heads."""
+        with self._loading():
+            return load_file(cached_file(self.name, HEADS_FILE, revision=self._revision))
+
+    @contextmanager
+    def _loading(self) -> Iterator[None]:
+        """Turn a failure into a message, and silence transformers' table of missing weights: we act on it instead."""
+        verbosity = transformers.logging.get_verbosity()
+        transformers.logging.set_verbosity_error()
+        try:
+            yield
+        except McqaError:
+            raise
+        except (OSError, ValueError, ImportError, SafetensorError) as error:
+            hint = " If you trust its code, pass --trust_remote_code." if "trust_remote_code" in str(error) else ""
+            raise ModelError(f"Cannot load {self.name}: {' '.join(str(error).split())[:400]}{hint}") from error
+        finally:
+            transformers.logging.set_verbosity(verbosity)

@@ -1,0 +1,219 @@
+"""Every trick that makes a model faster, above all on a CPU, and changes no result. `speed_up` applies them together.
+
+`python -m benchmarks speedups` measures each alone.
+"""
+
+import math
+import os
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import eager_mask
+
+from hf_mcqa.modeling.devices import has_native_bf16
+from hf_mcqa.modeling.encoder import at_cells
+from hf_mcqa.modeling.model import ChoiceModel
+
+EMBEDDING_GRADIENT, PREPACKED_WEIGHTS = "embedding-gradient", "prepacked-weights"
+_ATTENTION = "hf_mcqa"
+_KERNELS_KEPT = 64
+_POOL_STEP, _FEWEST_WINDOWS = 2**22, 2**21
+# Without gradients, the fused kernel wins once the scores no longer fit in the cache.
+_WIDEST_UNFUSED = 192
+_pools: dict[tuple[float, torch.dtype], Tensor] = {}
+
+
+def speed_up(model: ChoiceModel, without: Collection[str] = ()) -> ExitStack:
+    """Apply the `SPEEDUPS`, unless they are on already. Closing the result undoes them."""
+    undo = ExitStack()
+    if model.device.type == "cpu":
+        limit_kernel_caches()
+    if not model.is_sped_up:
+        _set(model, "is_sped_up", True, undo)
+        for name, apply in SPEEDUPS.items():
+            if name not in without:
+                apply(model, undo)
+    return undo
+
+
+def cast_for_answering(model: ChoiceModel, dtype: torch.dtype, rows: int) -> None:
+    """Speed `model` up for good, and cast its weights once, where autocast would on every call. Pooled heads stay in
+    fp32. `rows` is the usual number of tokens in a batch."""
+    speed_up(model.eval().requires_grad_(False))
+    model.is_cast = dtype != torch.float32
+    encoder, device = model.network.base_model, model.device
+    can_prepack = device.type == "cpu" and has_native_bf16(device) and torch.backends.mkldnn.is_available()
+    prepacks = can_prepack and dtype == torch.bfloat16 and model.packing and PREPACKED_WEIGHTS in SPEEDUPS
+    to_cast = [model.masked_lm.get_output_embeddings()] if model.masked_lm else []
+    for name, module in list(encoder.named_modules()):
+        if type(module) is nn.Linear and "pooler" not in name:
+            if prepacks:
+                encoder.set_submodule(name, PrepackedLinear(module, rows))
+            else:
+                to_cast.append(module)
+    for module in to_cast:
+        if isinstance(module, nn.Linear):
+            module.weight = nn.Parameter(module.weight.to(dtype), requires_grad=False)
+
+
+def _set(owner: object, name: str, value: object, undo: ExitStack) -> None:
+    undo.callback(setattr, owner, name, getattr(owner, name))
+    setattr(owner, name, value)
+
+
+def _bert_layers(model: ChoiceModel) -> list[Any]:
+    """The encoder's layers, if they are built like BERT's."""
+    architecture = model.runner.architecture
+    return list(model.runner.encoder.get_submodule(architecture.layers)) if architecture and architecture.layers else []
+
+
+def _narrow_last_layer(model: ChoiceModel, undo: ExitStack) -> None:
+    """Run the rest of the last layer only where it is read: after its attention, no token affects another."""
+    for layer in _bert_layers(model)[-1:]:
+        undo.enter_context(layer.attention.register_forward_hook(_keep_read_cells, with_kwargs=True))
+        _set(model.runner, "narrows_last_layer", True, undo)
+
+
+def _keep_read_cells(module: nn.Module, inputs: tuple, keywords: dict[str, Any], output: tuple) -> tuple | None:
+    cells = keywords.get("read_cells")
+    return None if cells is None else (at_cells(output[0], cells)[:, None], *output[1:])
+
+
+def _cast_once(model: ChoiceModel, undo: ExitStack) -> None:
+    """Cast attention's input once. Autocast would make, and keep, a copy each for the query, the key and the value."""
+    for layer in _bert_layers(model):
+        undo.enter_context(layer.attention.self.register_forward_pre_hook(_cast_input))
+
+
+def _cast_input(module: nn.Module, inputs: tuple) -> tuple | None:
+    device = inputs[0].device.type
+    return (inputs[0].to(torch.get_autocast_dtype(device)), *inputs[1:]) if torch.is_autocast_enabled(device) else None
+
+
+def _reuse_embedding_gradient(model: ChoiceModel, undo: ExitStack) -> None:
+    """Have each pass add its rows to one lasting table. PyTorch would make a new one, though a batch touches few."""
+    embeddings = model.network.get_input_embeddings() if model.runner.architecture else None
+    if type(embeddings) is not nn.Embedding or not (embeddings.weight.requires_grad and embeddings.weight.is_cpu):
+        return
+    weight, table = embeddings.weight, torch.empty_like(embeddings.weight)
+
+    def attach(_: Tensor) -> None:
+        if weight.grad is None:  # Trainer drops it after each step
+            weight.grad = table.zero_()
+
+    undo.enter_context(weight.register_hook(attach))
+    _set(embeddings, "sparse", True, undo)
+
+
+def _pool_dropout(model: ChoiceModel, undo: ExitStack) -> None:
+    """Take dropout masks from a pool. On a CPU, PyTorch draws them one number at a time."""
+    undo.callback(_pools.clear)
+    for module in model.network.modules() if model.packing else ():
+        if type(module) is nn.Dropout:
+            _set(module, "__class__", PooledDropout, undo)
+
+
+def _use_own_attention(model: ChoiceModel, undo: ExitStack) -> None:
+    architecture, usual = model.runner.architecture, model.config._attn_implementation
+    if model.packing and architecture and architecture.pluggable_attention and usual != "eager":
+        AttentionInterface.register(_ATTENTION, attention)
+        AttentionMaskInterface.register(_ATTENTION, eager_mask)  # or padded batches would get no mask
+        undo.callback(model.network.set_attn_implementation, usual)
+        model.network.set_attn_implementation(_ATTENTION)
+
+
+SPEEDUPS: dict[str, Callable[[ChoiceModel, ExitStack], None]] = {
+    "last-layer": _narrow_last_layer,
+    "cast-once": _cast_once,
+    EMBEDDING_GRADIENT: _reuse_embedding_gradient,
+    "pooled-dropout": _pool_dropout,
+    "attention": _use_own_attention,
+    PREPACKED_WEIGHTS: lambda model, undo: None,  # it cannot be undone, so `cast_for_answering` applies it
+}
+
+
+def keep_mask(like: Tensor, p: float) -> Tensor:
+    """Ones and zeros, the zeros with probability `p`: a window into a pool of independent draws, at a place that the
+    global generator picks. So a mask takes neither time to draw nor memory to keep."""
+    count = like.numel()
+    places = max(_POOL_STEP - count, _FEWEST_WINDOWS)
+    start = int(torch.randint(places, ()))
+    return _pool(places + count, p, like.dtype)[start : start + count].view(like.shape)
+
+
+def _pool(size: int, p: float, dtype: torch.dtype) -> Tensor:
+    """At least `size` draws. A longer pool starts with the shorter one, so no mask depends on those before it."""
+    pool = _pools.get((p, dtype))
+    if pool is None or len(pool) < size:
+        rng = np.random.default_rng(_POOL_STEP)
+        pool = torch.empty(math.ceil(size / _POOL_STEP) * _POOL_STEP, dtype=dtype)
+        for part in pool.split(_POOL_STEP):
+            part.copy_(torch.from_numpy(rng.random(_POOL_STEP, dtype=np.float32) >= p))
+        _pools[p, dtype] = pool
+    return pool
+
+
+class PooledDropout(nn.Dropout):
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.training and input.is_cpu and 0 < self.p < 0.999) or torch.compiler.is_compiling():
+            return super().forward(input)
+        return (input * keep_mask(input, self.p)).mul_(1 / (1 - self.p))
+
+
+class PrepackedLinear(nn.Module):
+    """A bf16 linear layer for inference, with its weight stored once in the layout that oneDNN computes in."""
+
+    def __init__(self, linear: nn.Linear, rows: int) -> None:
+        super().__init__()
+        self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach().bfloat16(), rows)
+        self.bias = linear.bias
+
+    @property
+    def weight(self) -> Tensor:
+        return self.packed.to_dense()
+
+    def forward(self, input: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(input.bfloat16(), self.packed, self.bias, "none", [], "")
+
+
+def attention(
+    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **options: Any
+) -> tuple[Tensor, Tensor | None]:
+    """Plain matrix products on a CPU, SDPA elsewhere. Inputs are [rows, heads, width, size]."""
+    fused_wins = not torch.is_grad_enabled() and (query.shape[2] > _WIDEST_UNFUSED or value.dtype == torch.float32)
+    if not query.is_cpu or torch.compiler.is_compiling() or (fused_wins and not module.training):
+        return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
+    scores = (query * (options.get("scaling") or query.shape[-1] ** -0.5)) @ key.transpose(2, 3)
+    if attention_mask is not None:
+        scores += attention_mask
+    # In bf16, softmax is several times slower on rows that do not fill whole vectors.
+    weights = functional.softmax(scores, dim=-1, dtype=torch.float32).to(value.dtype)
+    p = options.get("dropout", 0.0)
+    mixed = ((weights * keep_mask(weights, p)) @ value).mul_(1 / (1 - p)) if p else weights @ value
+    return mixed.transpose(1, 2).contiguous(), None
+
+
+@cache
+def limit_kernel_caches() -> None:
+    """Have oneDNN keep the kernels of few shapes. Packed batches seldom repeat one, and 1,024 of them take 900 MB.
+
+    The limit can only be given through the environment, which each cache reads once, when it is first used.
+    """
+    names = [name for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY") if name not in os.environ]
+    os.environ.update(dict.fromkeys(names, str(_KERNELS_KEPT)))
+    try:
+        square = torch.zeros(64, 64, dtype=torch.bfloat16)
+        functional.gelu(square @ square)
+        if torch.backends.mkldnn.is_available() and has_native_bf16(square.device):
+            PrepackedLinear(nn.utils.skip_init(nn.Linear, 64, 64, bias=False), rows=64)(square)
+    finally:
+        for name in names:
+            del os.environ[name]

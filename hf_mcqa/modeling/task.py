@@ -1,0 +1,164 @@
+"""What a task is: all that differs between one way of scoring choices and another. `hf_mcqa.tasks` has the tasks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from torch import Tensor, nn
+from transformers import PreTrainedConfig, PreTrainedModel
+
+from hf_mcqa.batching.batches import Batch
+from hf_mcqa.batching.examples import Example, Tokens
+from hf_mcqa.batching.tokens import TextTokenizer
+from hf_mcqa.data import Question, ReadOptions, load_questions
+from hf_mcqa.data.loading import Labels
+from hf_mcqa.data.splits import digests
+
+if TYPE_CHECKING:
+    from hf_mcqa.modeling.model import ChoiceModel
+
+#: The stock classes, as their names end.
+MULTIPLE_CHOICE, MASKED_LM, CLASSIFIER, BARE_ENCODER = "MultipleChoice", "MaskedLM", "SequenceClassification", ""
+#: Gives each example's scores.
+Rescore = Callable[[list[Example]], list[np.ndarray]]
+_COVERAGE_SAMPLE = 200
+
+
+class View(NamedTuple):
+    """A sequence, and the positions in it that a score is read from."""
+
+    tokens: Tokens
+    sources: list[int]
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    """A task needs a `name`, `encode` and `score`; the rest has defaults. Its fields are its settings: each is set by
+    the flag of its name, if there is one, and is saved with the model."""
+
+    #: Its value of --layout.
+    name: ClassVar[str]
+    #: The settings that decide which weights its head has.
+    head_settings: ClassVar[tuple[str, ...]] = ()
+    reads_evidence: ClassVar[bool] = False
+    #: Whether equal sequences of different questions may be run once.
+    shares_sequences: ClassVar[bool] = False
+    #: Whether the cross-entropy over choices applies. Without choices, only the masked-LM term trains.
+    has_choices: ClassVar[bool] = True
+    metric_names: ClassVar[tuple[str, ...]] = ("loss", "accuracy")
+    #: For the attention page: where a score is read, and whether that differs between the choices.
+    read_from: ClassVar[str] = "where the score is read"
+    has_a_view_each: ClassVar[bool] = True
+    #: For the model card.
+    hub_tag: ClassVar[str] = "multiple-choice"
+    sample_question: ClassVar[str] = "Where do fish live?"
+
+    max_seq_length: int = 512
+
+    # From questions to examples
+
+    @classmethod
+    def read(cls, source: Any, options: ReadOptions, labels: Labels) -> Sequence[Any]:
+        """What the task trains on, from whatever the user passed."""
+        return load_questions(source, options, labels=labels)
+
+    @classmethod
+    def suits(cls, config: PreTrainedConfig, questions: Sequence[Question] | None) -> bool:
+        """Whether to use this task when none is named. `questions` is None if they are not known yet."""
+        return True
+
+    def check(self, questions: Sequence[Any], tokenize: TextTokenizer) -> None:
+        """Refuse, before any work, questions that the task cannot use."""
+        sample = [questions[index] for index in range(0, len(questions), len(questions) // _COVERAGE_SAMPLE + 1)]
+        tokenize.check_coverage(text for q in sample for text in (q.context, q.stem, *q.choices))
+
+    @abstractmethod
+    def encode(self, questions: Sequence[Any], tokenize: TextTokenizer) -> list[Example]:
+        """Each question's sequences, and where in them each choice's score is read."""
+
+    def target(self, question: Any) -> tuple[int | None, Sequence[float]]:
+        """A question's label and its soft label."""
+        return question.label, question.soft_label
+
+    def digests(self, questions: Sequence[Any]) -> np.ndarray:
+        """What a model remembers of the questions that it is trained on."""
+        return digests(questions)
+
+    # The network
+
+    @property
+    def stock_class(self) -> str:
+        return BARE_ENCODER
+
+    def fit(self, config: PreTrainedConfig, questions: Sequence[Any], trains: bool) -> Self:
+        """This task with the settings that depend on the model or the questions."""
+        return self
+
+    def config_entries(self) -> dict[str, Any]:
+        """What the network's configuration must say."""
+        return {}
+
+    def make_head(self, network: PreTrainedModel) -> nn.Module | None:
+        """A new head of our own, which becomes `model.scorer`; None if the stock class has all that is needed."""
+        return None
+
+    def may_attend(self, batch: Batch) -> Tensor:
+        """Which token may attend to which: [rows, width, width]. Padding sees padding, so that no row is empty."""
+        segments = batch["segment_ids"]
+        return segments[:, :, None] == segments[:, None, :]
+
+    @abstractmethod
+    def score(self, model: "ChoiceModel", batch: Batch) -> Tensor:
+        """The scores, [questions, choices]."""
+
+    def revise(
+        self, examples: list[Example], scores: list[np.ndarray], tokenize: TextTokenizer, rescore: Rescore
+    ) -> list[np.ndarray]:
+        """The final scores, for a task that takes a second look outside training."""
+        return scores
+
+    # Training
+
+    def learning_rate(self, config: PreTrainedConfig) -> float:
+        """The default. Wider models need smaller steps; so does ALBERT, whose layers share them."""
+        rate = 1e-4 if config.hidden_size <= 512 else 3e-5 if config.hidden_size <= 768 else 1e-5
+        return max(rate / 2, 1e-5) if config.model_type == "albert" else rate
+
+    def trained(self) -> Self:
+        """This task as it is once training has begun."""
+        return self
+
+    def metrics(self, scores: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+        """Those of `metric_names` that the trainer does not give itself. A missing label is below 0."""
+        known = labels >= 0
+        return {"accuracy": float((scores.argmax(-1) == labels)[known].mean())} if known.any() else {}
+
+    def saved_settings(self) -> dict[str, Any]:
+        return {"layout": self.name} | {name: value for name, value in asdict(self).items() if value not in (None, "")}
+
+    def has_head_of(self, saved: Mapping[str, Any]) -> bool:
+        """Whether a model with these saved settings has this task's head."""
+        own = self.saved_settings()
+        return all(saved.get(name) == own.get(name) for name in ("layout", *self.head_settings))
+
+    # Explaining
+
+    def view(self, model: "ChoiceModel", example: Example, choice: int) -> View:
+        """Where a choice's score is read."""
+        reads = [read for read in example.reads if read.choice == choice]
+        first = reads[0].sequence
+        return View(example.sequences[first], [read.position for read in reads if read.sequence == first])
+
+    def groups(self, question: Question, tokenize: TextTokenizer) -> dict[str, str]:
+        """The kinds that a question is of, by which the page also gives accuracy."""
+        return {}
+
+    def usage(self, name: str) -> str:
+        """The model card's example."""
+        question = {"question": self.sample_question, "choices": ["water", "trees"]}
+        return (
+            f"from hf_mcqa import Predictor\n\npredictor = Predictor.from_pretrained({name!r})\n"
+            f"(answer,) = predictor.predict([{question}])\nprint(answer.choice, answer.probabilities)"
+        )

@@ -1,0 +1,90 @@
+"""How a trainer takes in questions: it adds their evidence, keeps held-out ones apart, and meets problems early."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hf_mcqa.batching.collator import Collator, report_truncation
+from hf_mcqa.batching.examples import Cut
+from hf_mcqa.data import QuestionSet
+from hf_mcqa.data.store import chunks
+from hf_mcqa.knowledge.evidence import check_reads_evidence, open_index, require_evidence, with_evidence
+from hf_mcqa.modeling.model import ChoiceModel
+from hf_mcqa.runs.model_folder import read_saved_settings
+from hf_mcqa.training.options import TrainOptions
+
+logger = logging.getLogger(__name__)
+
+#: Past so many questions, one is tokenized before training only if it may be too long.
+_ALWAYS_SURVEYED = 20_000
+
+
+class Intake:
+    def __init__(
+        self, model: ChoiceModel, collator: Collator, options: TrainOptions, training: Sequence[Any] | None
+    ) -> None:
+        self._model, self._collator, self._options = model, collator, options
+        self._index = open_index(options, model.task)
+        self._note_evidence(training)
+        self.training = self.prepare(training)
+        self.training_digests = model.task.digests(training or ())
+        self._inherited_digests = model.trained_on
+        if training and read_saved_settings(model.config) and not len(model.trained_on):
+            logger.warning(
+                "%s has no list of the questions that it was trained on. Any that are scored here flatter it.",
+                model.name_or_path,
+            )
+
+    def prepare(self, source: Any) -> Any:
+        """`source` as the model is to read it; None for None."""
+        if source is None:
+            return None
+        questions = self.with_evidence(self._model.task.read(source, self._options, "optional"))
+        if self._model.notes.get("uses_evidence"):
+            require_evidence(questions, self._model.name_or_path)
+        return questions
+
+    def with_evidence(self, questions: Sequence[Any]) -> Sequence[Any]:
+        if self._index and not all(question.evidence for question in questions):
+            return QuestionSet(with_evidence(questions, self._index, self._model.notes["evidence_count"]))
+        return questions
+
+    def report_overlap(self, questions: Sequence[Any], name: str) -> None:
+        """Say how many of these held-out questions are not held out after all."""
+        found = self._model.task.digests(questions)
+        if count := np.isin(found, self.training_digests).sum():
+            logger.warning("%d of %d %s questions are also in the training data.", count, len(found), name)
+        if count := np.isin(found, self._inherited_digests).sum():
+            model = self._model.name_or_path
+            logger.warning("%s was already trained on %d of the %d %s questions.", model, count, len(found), name)
+
+    def survey(self, questions: Sequence[Any], name: str) -> set[int]:
+        """Meet now any question that cannot be used, and report truncation. Returns the indices that it touches."""
+        task = self._model.task
+        task.check(questions, self._collator.tokenize)
+        indices: Sequence[int] = range(len(questions))
+        if isinstance(questions, QuestionSet):  # a token takes a byte or more
+            sizes = enumerate(questions.sizes)
+            indices = [index for index, size in sizes if index < _ALWAYS_SURVEYED or size > task.max_seq_length]
+        cuts: dict[int, Cut] = {}
+        for chunk in chunks(indices, 512):
+            examples = self._collator.encode([questions[index] for index in chunk])
+            cuts |= {index: example.cut for index, example in zip(chunk, examples, strict=True) if example.cut}
+        report_truncation(Counter(cuts.values()), len(questions), name)
+        return set(cuts)
+
+    def _note_evidence(self, training: Sequence[Any] | None) -> None:
+        """Note in the model whether it reads evidence: as it did, unless it is about to be trained."""
+        model = self._model
+        count = self._options.evidence_count or model.notes.get("evidence_count")
+        has_evidence = bool(self._index or (training and getattr(training[0], "evidence", None)))
+        if training:
+            if model.notes.get("uses_evidence") and not has_evidence:
+                logger.warning("%s was trained with evidence, and now goes on without.", model.name_or_path)
+            model.notes = {}
+        if has_evidence:
+            check_reads_evidence(model.task)
+            model.notes |= {"uses_evidence": True, "evidence_count": count}

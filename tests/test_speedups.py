@@ -1,0 +1,51 @@
+"""The speed-ups change no result, and leave no trace."""
+
+import pytest
+import torch
+
+from hf_mcqa.modeling import speedups
+from hf_mcqa.modeling.speedups import PooledDropout
+
+from equalities import DESCENT, assert_same, trained_weights
+
+
+@pytest.mark.parametrize("flags", [{}, {"mlm_alpha": 0.5}, {"layout": "joint"}])
+def test_they_change_no_update(trainer_for, monkeypatch, flags):
+    flags = DESCENT | flags | {"max_steps": 3, "per_device_train_batch_size": 2, "gradient_accumulation_steps": 2}
+    flags |= {"vat_eps": 1.0, "max_grad_norm": 1.0}
+    quick = trained_weights(trainer_for(**flags))
+    monkeypatch.setattr(speedups, "SPEEDUPS", {})
+    assert_same(quick, trained_weights(trainer_for(**flags)), 1e-5)
+
+
+def test_they_are_undone_together(trainer_for):
+    model = trainer_for(dropout=0.1).model
+
+    def state():
+        embeddings = model.get_input_embeddings()
+        hooks = sum(len(module._forward_hooks) + len(module._forward_pre_hooks) for module in model.modules())
+        kinds = {type(module) for module in model.modules()}
+        attention = model.config._attn_implementation
+        return hooks, kinds, attention, embeddings.sparse, model.runner.narrows_last_layer
+
+    before = state()
+    with speedups.speed_up(model):
+        assert all(now != then for now, then in zip(state(), before, strict=True))
+    assert state() == before
+
+
+def test_pooled_dropout_keeps_its_rate_and_its_mean():
+    torch.manual_seed(0)
+    output = PooledDropout(0.1)(torch.ones(999, 1001))
+    assert (output == 0).float().mean().item() == pytest.approx(0.1, abs=2e-3)
+    assert output.mean().item() == pytest.approx(1, abs=2e-3)
+
+
+def test_pooled_masks_are_independent_and_follow_the_seed_alone():
+    dropout, ones = PooledDropout(0.5), torch.ones(200, 64)
+    torch.manual_seed(0)
+    masks = torch.stack([dropout(ones).flatten() for _ in range(50)])
+    assert (masks.corrcoef() - torch.eye(50)).abs().max() < 0.05
+    dropout(torch.ones(5_000_000))  # the pool grows
+    torch.manual_seed(0)
+    assert torch.equal(dropout(ones).flatten(), masks[0])
