@@ -14,7 +14,7 @@ from hf_mcqa.batching.batches import Batcher
 from hf_mcqa.data.kinds import question_kind
 from hf_mcqa.explain import run_explain
 from hf_mcqa.explain.attention import trace_layers, value_norms
-from hf_mcqa.explain.words import join_words
+from hf_mcqa.explain.page import join_words
 from hf_mcqa.inference import PredictOptions
 
 from tiny import PACKED, cloze_questions, mixed_questions, write_questions

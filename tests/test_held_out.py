@@ -136,3 +136,10 @@ def test_a_model_trained_with_evidence_is_scored_with_it(train, command, questio
 def test_accuracy_goes_by_the_gold_label_beside_a_soft_one(trainer_for):
     questions = [replace(question, label=0, soft_label=[0.1, 0.7, 0.1, 0.1]) for question in SAMPLE[:8]]
     assert trainer_for().predict(questions).label_ids.tolist() == [0] * 8
+
+
+def test_another_runs_checkpoint_brings_its_training_questions_along(train, questions_file, tmp_path):
+    assert train(validation_split=0, save_total_limit=2, output_dir="first").status == 0
+    flags = {"train_file": write_questions(tmp_path / "q.jsonl", SAMPLE[60:70]), "validation_file": questions_file}
+    outcome = train(resume_from_checkpoint="first/checkpoint-2", max_steps=3, **flags)
+    assert "first/checkpoint-2 was already trained on 24 of the 24 validation questions" in outcome.err

@@ -219,3 +219,12 @@ def test_a_study_trains_again_only_what_has_changed(command, tiny, questions_fil
     assert (study(2, "--logging_steps", 7, "--ddp_timeout", 9).status, len(batches)) == (0, 6)
     Path("report.html").write_text("mine")
     assert (study(2, "--output_dir", ".").status, Path("report.html").read_text()) == (2, "mine")
+
+
+@pytest.mark.parametrize(("limit", "kept"), [(1, [4]), (3, [2, 3, 4])])
+def test_a_trainer_removes_only_its_own_old_checkpoints(trainer_for, tmp_path, limit, kept):
+    for name in ("checkpoint-best", "checkpoint-500"):
+        (tmp_path / "run" / name).mkdir(parents=True)
+    trainer_for(max_steps=4, save_strategy="steps", save_steps=1, save_total_limit=limit).train()
+    expected = {f"checkpoint-{name}" for name in (*kept, "best", 500)}
+    assert {path.name for path in (tmp_path / "run").iterdir()} == expected

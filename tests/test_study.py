@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 from hf_mcqa import Answer, Question
-from hf_mcqa.inference.metrics import score_predictions
-from hf_mcqa.runs.answers import combine
+from hf_mcqa.runs.answers import combine, write_predictions
+from hf_mcqa.runs.metrics import score_predictions
 from hf_mcqa.runs.record import RunRecord
-from hf_mcqa.runs.results import write_predictions
-from hf_mcqa.study.statistics import compare_seeds, describe, holm, paired_p_value
+from hf_mcqa.study.comparison import compare_seeds, describe, holm, paired_p_value
 
 # Student's sleep data (1908), the worked example of R's t.test.
 DRUG_1 = [0.7, -1.6, -0.2, -1.2, -0.1, 3.4, 3.7, 0.8, 0.0, 2.0]

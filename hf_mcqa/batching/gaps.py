@@ -6,8 +6,7 @@ from itertools import chain
 from os.path import commonprefix
 from typing import NamedTuple
 
-from hf_mcqa.batching.tokens import Ids, TextTokenizer
-from hf_mcqa.batching.truncation import last
+from hf_mcqa.batching.tokens import Ids, TextTokenizer, last
 from hf_mcqa.data import Question
 from hf_mcqa.data.blanks import locate_blank
 

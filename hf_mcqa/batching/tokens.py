@@ -1,10 +1,10 @@
-"""Text as token ids, with fast and slow tokenizers alike: no offsets, and special tokens added as ids."""
+"""Text as token ids, and their truncation. Slow tokenizers work too: no offsets, and special tokens added as ids."""
 
 import copy
 import threading
 from array import array
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -12,7 +12,7 @@ import numpy as np
 from transformers import PreTrainedTokenizerBase
 
 from hf_mcqa.batching.examples import Tokens
-from hf_mcqa.errors import ModelError
+from hf_mcqa.errors import ModelError, SettingsError
 
 Ids = tuple[int, ...]
 # What a remembered text costs beyond its letters and ids, and what all of them may.
@@ -136,3 +136,22 @@ class TextTokenizer:
         gaps = [slice(end, next_start) for end, next_start in zip([0, *ends], [*starts, len(ids)], strict=True)]
         anchor_is_last = ids[-1] == self.tokenizer.cls_token_id != ids[0]
         return Template([ids[g] for g in gaps], [types[g] for g in gaps], [types[s] for s in starts], anchor_is_last)
+
+
+def share_room(lengths: Sequence[int], room: int) -> list[int]:
+    """How much of each part to keep when the longest is shortened first.
+
+    >>> share_room([100, 3, 40], 33)
+    [15, 3, 15]
+    """
+    if room < sum(map(bool, lengths)):
+        raise SettingsError("--max_seq_length leaves no room for the question's text. Raise it.")
+    kept = list(lengths)
+    for done, index in enumerate(sorted(range(len(kept)), key=kept.__getitem__)):
+        kept[index] = min(kept[index], room // (len(kept) - done))
+        room -= kept[index]
+    return kept
+
+
+def last(ids: Ids, count: int) -> Ids:
+    return ids[max(len(ids) - count, 0) :]

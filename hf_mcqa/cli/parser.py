@@ -25,14 +25,6 @@ class Parser(FlagParser):
         help = "leaderboard writes CommonsenseQA's id,letter lines to a .csv file."
         self.add_argument("--output_format", choices=("full", "leaderboard"), default="full", help=help)
 
-    def add_models(self) -> None:
-        help = "A run's folder or a Hub name; several are averaged. For cloze questions, any masked LM or none."
-        self.add_argument("--model_name_or_path", dest="models", nargs="+", metavar="MODEL", help=help)
-
-    def add_runs(self, help: str) -> None:
-        self.add_argument("runs", nargs="+", metavar="RUN", help=f"A run's folder, or a folder of runs. {help}")
-        self.add_argument("--split", choices=("eval", "test"), default="eval", help="Whose answers. Default: eval.")
-
     def takes_trainer_flags(self) -> None:
         """Leave the flags that this parser lacks in `other_words`. Listing Trainer's would make --help load torch."""
         self._trains = True

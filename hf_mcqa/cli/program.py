@@ -13,20 +13,21 @@ from hf_mcqa import __version__
 from hf_mcqa.cli.parser import Parser
 from hf_mcqa.errors import McqaError
 
+#: Each command's module and summary. The module has a function of the command's name, and one for its flags.
 COMMANDS = {
-    "train": "fine-tune a model on multiple-choice or cloze questions",
-    "evaluate": "score a trained model, or a plain masked LM on cloze questions",
-    "predict": "answer questions",
-    "convert": "show how a file is read",
-    "inspect": "counts, label balance, duplicates and token lengths",
-    "explain": "write a page that shows where the model looked",
-    "pet": "train a classifier from a few labels, or none, with PET or iPET",
-    "pretrain": "continue masked-LM training on your own text",
-    "study": "run several settings over several seeds, and test the differences",
-    "compare": "test the differences between finished runs",
-    "ensemble": "combine finished runs",
-    "index": "build a BM25 index from a Wikipedia dump or text files",
-    "retrieve": "find the best sentences for each choice",
+    "train": ("training", "fine-tune a model on multiple-choice or cloze questions"),
+    "evaluate": ("answering", "score a trained model, or a plain masked LM on cloze questions"),
+    "predict": ("answering", "answer questions"),
+    "convert": ("files", "show how a file is read"),
+    "inspect": ("files", "counts, label balance, duplicates and token lengths"),
+    "explain": ("answering", "write a page that shows where the model looked"),
+    "pet": ("training", "train a classifier from a few labels, or none, with PET or iPET"),
+    "pretrain": ("training", "continue masked-LM training on your own text"),
+    "study": ("studies", "run several settings over several seeds, and test the differences"),
+    "compare": ("studies", "test the differences between finished runs"),
+    "ensemble": ("studies", "combine finished runs"),
+    "index": ("files", "build a BM25 index from a Wikipedia dump or text files"),
+    "retrieve": ("files", "find the best sentences for each choice"),
 }
 
 
@@ -35,7 +36,7 @@ def main(words: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(
         "hf-mcqa",
         description="Multiple-choice and cloze questions on Hugging Face's Trainer.",
-        epilog="\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items()),
+        epilog="\n".join(f"  {name:10}{summary}" for name, (_, summary) in COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=__version__)
@@ -47,12 +48,13 @@ def main(words: Sequence[str] | None = None) -> None:
     if isinstance(results, io.TextIOWrapper):
         results.reconfigure(encoding="utf-8")
     try:
-        module = import_module(f"hf_mcqa.cli.{command}")
-        command_parser = Parser(command, COMMANDS[command])
-        module.add_flags(command_parser)
+        module_name, summary = COMMANDS[command]
+        module = import_module(f"hf_mcqa.cli.{module_name}")
+        command_parser = Parser(command, summary)
+        getattr(module, f"{command}_flags")(command_parser)
         flags = command_parser.parse(words[1:])
         with redirect_stdout(sys.stderr):  # Trainer prints its logs
-            results.writelines(module.run(flags))
+            results.writelines(getattr(module, command)(flags))
         results.flush()
         if processes := sys.modules.get("hf_mcqa.training.processes"):  # only training has any
             processes.leave_process_group()

@@ -13,8 +13,7 @@ from hf_mcqa.data.store import chunks
 from hf_mcqa.data.writing import check_output, write_text
 from hf_mcqa.errors import SettingsError
 from hf_mcqa.explain.attention import attention_maps
-from hf_mcqa.explain.page import Page, packed_shades, render
-from hf_mcqa.explain.words import join_words
+from hf_mcqa.explain.page import Page, join_words, packed_shades, render
 from hf_mcqa.inference.commands import Model, predictor_for, read_for
 from hf_mcqa.inference.engine import LESS_MEMORY
 from hf_mcqa.inference.options import PredictOptions

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -49,7 +50,7 @@ def run_evaluate(
     rows = [(a.prediction, q.label, max(a.probabilities), a.truncated) for q, a in zip(questions, answers, strict=True)]
     predictions, labels, confidences, truncated = map(np.array, zip(*rows, strict=True))
 
-    from hf_mcqa.inference.metrics import accuracy_by_confidence, score_task
+    from hf_mcqa.runs.metrics import accuracy_by_confidence, score_task
 
     return score_task(questions, predictions, _form(models[0], options)) | {
         "n": len(questions),
@@ -109,7 +110,8 @@ def _as_list(models: Models, options: PredictOptions) -> list[Model]:
     """The models that were named, or else the one in `options`, with each path as text."""
     models = models or options.model_name_or_path or []
     listed = list(models) if isinstance(models, list | tuple) else [models]
-    return [os.path.expanduser(model) if isinstance(model, str | os.PathLike) else model for model in listed]  # noqa: PTH111
+    names = [os.fspath(model) if isinstance(model, os.PathLike) else model for model in listed]
+    return [str(Path(name).expanduser()) if isinstance(name, str) and name[:1] == "~" else name for name in names]
 
 
 def _form(model: Model, options: PredictOptions) -> RecordForm | None:
@@ -117,11 +119,8 @@ def _form(model: Model, options: PredictOptions) -> RecordForm | None:
         return record_form(find_saved_settings(model, options.model_revision))
     if hasattr(model, "form"):  # a Predictor
         return model.form
-    return (
-        record_form(read_saved_settings(model.config) | getattr(model, "notes", {}))
-        if hasattr(model, "config")
-        else None
-    )
+    saved = read_saved_settings(model.config) if hasattr(model, "config") else {}
+    return record_form(getattr(model, "notes", saved))
 
 
 def _report_trained_on(model: Model, questions: Sequence[Question]) -> None:

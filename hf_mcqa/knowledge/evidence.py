@@ -1,16 +1,25 @@
-"""Questions with the best sentences for each of their choices."""
+"""Questions with the best sentences for each of their choices, and the flags that ask for them."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
 from hf_mcqa.data import Question, ReadOptions, Source, load_questions
 from hf_mcqa.data.store import chunks
 from hf_mcqa.errors import SettingsError
-from hf_mcqa.knowledge.options import DEFAULT_EVIDENCE_COUNT, EvidenceOptions
+from hf_mcqa.options import Options, option
 
+DEFAULT_EVIDENCE_COUNT = 10
 if TYPE_CHECKING:
     from hf_mcqa.knowledge.index import SentenceIndex
+
+
+@dataclass(frozen=True)
+class EvidenceOptions(Options):
+    index: str | None = option(None, "A folder from `hf-mcqa index`. Its best sentences are added to each choice.")
+    evidence_count: int | None = option(
+        None, f"Sentences for each choice. Default: as in training, else {DEFAULT_EVIDENCE_COUNT}.", minimum=1
+    )
 
 
 class EvidenceReader(Protocol):

@@ -132,8 +132,10 @@ class Task(ABC):
 
     def metrics(self, scores: np.ndarray, labels: np.ndarray) -> dict[str, float]:
         """Those of `metric_names` that the trainer does not give itself. A missing label is below 0."""
+        from hf_mcqa.runs.metrics import score_predictions
+
         known = labels >= 0
-        return {"accuracy": float((scores.argmax(-1) == labels)[known].mean())} if known.any() else {}
+        return score_predictions(scores.argmax(-1)[known], labels[known]) if known.any() else {}
 
     def saved_settings(self) -> dict[str, Any]:
         return {"layout": self.name} | {name: value for name, value in asdict(self).items() if value not in (None, "")}

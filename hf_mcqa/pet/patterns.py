@@ -7,8 +7,7 @@ from typing import Any, Self
 
 from hf_mcqa.batching.examples import Cut, Example, Read
 from hf_mcqa.batching.gaps import Gap, tokenize_gaps
-from hf_mcqa.batching.tokens import Ids, TextTokenizer
-from hf_mcqa.batching.truncation import share_room
+from hf_mcqa.batching.tokens import Ids, TextTokenizer, share_room
 from hf_mcqa.data import Question
 from hf_mcqa.data.blanks import locate_blank
 from hf_mcqa.errors import SettingsError

@@ -8,9 +8,9 @@ import numpy as np
 
 from hf_mcqa.data import Question
 from hf_mcqa.data.writing import markdown_table, replacing, write_text
-from hf_mcqa.inference.metrics import score_task
 from hf_mcqa.pet.generations import Generation
 from hf_mcqa.pet.task_file import TaskFile
+from hf_mcqa.runs.metrics import score_task
 
 Row = dict[str, Any]
 CLASSIFIER = "final classifier"

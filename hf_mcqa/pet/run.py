@@ -12,7 +12,6 @@ from hf_mcqa.data import Question, QuestionSet
 from hf_mcqa.data.store import fingerprint
 from hf_mcqa.data.writing import write_json_lines, write_table
 from hf_mcqa.errors import SettingsError
-from hf_mcqa.inference.metrics import score_task
 from hf_mcqa.modeling.task import Task
 from hf_mcqa.pet import report
 from hf_mcqa.pet.data import load_pet_data
@@ -20,9 +19,9 @@ from hf_mcqa.pet.generations import generation_sizes, train_generations
 from hf_mcqa.pet.members import Members, member_settings
 from hf_mcqa.pet.options import PetOptions
 from hf_mcqa.pet.task_file import TaskFile, load_task
-from hf_mcqa.runs.answers import Answer, softmax
+from hf_mcqa.runs.answers import Answer, read_predictions, softmax
 from hf_mcqa.runs.folder import Workplace
-from hf_mcqa.runs.results import read_predictions
+from hf_mcqa.runs.metrics import score_task
 from hf_mcqa.tasks.options import default_model
 from hf_mcqa.training.arguments import MultipleChoiceArguments
 from hf_mcqa.training.data import RunData

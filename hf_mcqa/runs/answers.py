@@ -1,19 +1,24 @@
-"""A model's answer to a question."""
+"""A model's answers: what one holds, how several combine, and how a run stores them and its metrics."""
 
+import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hf_mcqa.data import Question
-from hf_mcqa.errors import ModelError
+from hf_mcqa.data.store import fingerprint
+from hf_mcqa.data.writing import write_json_lines
+from hf_mcqa.errors import DataError, ModelError
 
 COMBINATIONS = ("probability", "logit", "vote")
 # Weak runs that did learn lead by 0.03 or more, and collapsed ones by 0.004 or less.
 _SMALLEST_LEAD, _CLEAR_GAIN = 0.01, 0.1
 _TINY = np.finfo(np.float64).tiny
+RESULTS_FILE = "all_results.json"
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,3 +91,30 @@ def combine(question: Question, answers: Sequence[Answer], method: str = "probab
             shares = np.bincount([a.prediction for a in answers], minlength=len(shares)) + 1e-6 * shares
         scores = np.log(shares.clip(_TINY))
     return Answer.from_scores(question, scores, any(answer.truncated for answer in answers))
+
+
+def predictions_file(folder: Path, split: str) -> Path:
+    return folder / f"{split}_predictions.jsonl"
+
+
+def write_predictions(folder: Path, split: str, questions: Iterable[Question], answers: Iterable[Answer]) -> None:
+    """`key` tells whether two runs answered the same question; ids are often just row numbers."""
+    rows = (
+        answer.to_dict()
+        | {"label": q.label, "choices": list(q.choices), "key": fingerprint([q.context, q.stem, q.choices, q.blank])}
+        for q, answer in zip(questions, answers, strict=True)
+    )
+    write_json_lines(predictions_file(folder, split), rows)
+
+
+def read_results(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / RESULTS_FILE).read_text(encoding="utf-8"))
+
+
+def read_predictions(folder: Path, split: str) -> list[dict[str, Any]]:
+    file = predictions_file(folder, split)
+    try:
+        with file.open(encoding="utf-8") as lines:
+            return [json.loads(line) for line in lines]
+    except (OSError, ValueError) as error:
+        raise DataError(f"Cannot read {file}: {error}. Is {folder} a finished run with {split} data?") from None

@@ -55,7 +55,7 @@ def last_whole_checkpoint(folder: Path, needed: Sequence[str]) -> Path | None:
 
 
 def remove_cut_short(folder: Path) -> None:
-    """Remove the checkpoints whose writing never ended. Trainer would count them, and drop a whole one instead."""
+    """Remove the checkpoints whose writing never ended."""
     for checkpoint in checkpoints(folder):
         if not _is_sound(checkpoint / STATE_FILE):
             logger.warning("Removing %s, which was cut short.", checkpoint)

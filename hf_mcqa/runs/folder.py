@@ -14,11 +14,11 @@ from hf_mcqa.data.rows import visible_files
 from hf_mcqa.data.writing import write_json
 from hf_mcqa.errors import SettingsError
 from hf_mcqa.runs import staging
+from hf_mcqa.runs.answers import RESULTS_FILE
 from hf_mcqa.runs.checkpoints import checkpoint_files, checkpoints, remove_cut_short
 from hf_mcqa.runs.identity import LENGTH, Identity, changes
 from hf_mcqa.runs.model_folder import model_files
-from hf_mcqa.runs.record import RUN_FILE, RunRecord, read_run, stamps
-from hf_mcqa.runs.results import RESULTS_FILE
+from hf_mcqa.runs.record import RUN_FILE, RunRecord, Status, read_run, stamps
 
 logger = logging.getLogger(__name__)
 
@@ -88,7 +88,7 @@ class RunFolder:
 
         outputs = self._own_staging_folder() or staging.new_staging_folder(self.path)
         home = self.path if self._can_hold_checkpoints() and not checkpoints(outputs) else outputs
-        self._place = Workplace(self.path, outputs, home, self._starting_checkpoint())
+        self._place = Workplace(self.path, outputs, home, None if checkpoints(outputs) else self._starting_checkpoint())
         RunRecord("started", self.identity).write(outputs)
         if home == self.path and not self._own_record(home):
             RunRecord("started", self.identity).write(home)
@@ -126,7 +126,7 @@ class RunFolder:
         if not any(self.path.iterdir()):
             self.path.rmdir()
 
-    def _replace_old_run(self, status: Any, keep_checkpoints: bool) -> None:
+    def _replace_old_run(self, status: Status, keep_checkpoints: bool) -> None:
         assert self._place
         outputs, replaceable = self._place.outputs, self._replaceable()
         staging.rename_clashing_documents(outputs, replaceable)

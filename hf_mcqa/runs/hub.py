@@ -9,9 +9,9 @@ from typing import Any
 from huggingface_hub import CommitOperationAdd, HfApi, get_token
 
 from hf_mcqa.errors import SettingsError, TrainingError
+from hf_mcqa.runs.answers import RESULTS_FILE
 from hf_mcqa.runs.card import CARD_FILE, is_local, is_our_card
 from hf_mcqa.runs.model_folder import ADAPTER_CONFIG, model_files
-from hf_mcqa.runs.results import RESULTS_FILE
 
 
 class Repository:

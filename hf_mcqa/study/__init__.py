@@ -3,5 +3,5 @@
 from hf_mcqa.imports import lazy_exports
 
 __all__, __getattr__ = lazy_exports(
-    __name__, {"comparison": ["run_compare"], "ensemble": ["run_ensemble"], "run": ["run_study"]}
+    __name__, {"comparison": ["run_compare"], "runs": ["run_ensemble"], "run": ["run_study"]}
 )

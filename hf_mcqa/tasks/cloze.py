@@ -11,8 +11,7 @@ from transformers import PreTrainedConfig
 from hf_mcqa.batching.batches import Batch
 from hf_mcqa.batching.examples import Cut, Example, Read, Tokens
 from hf_mcqa.batching.gaps import around_blank, tokenize_gaps
-from hf_mcqa.batching.tokens import NO_SPECIAL_TOKENS, Ids, Template, TextTokenizer
-from hf_mcqa.batching.truncation import last, share_room
+from hf_mcqa.batching.tokens import NO_SPECIAL_TOKENS, Ids, Template, TextTokenizer, last, share_room
 from hf_mcqa.data import Question
 from hf_mcqa.data.blanks import has_blank
 from hf_mcqa.data.kinds import question_kind

@@ -10,8 +10,7 @@ from transformers import PreTrainedModel
 
 from hf_mcqa.batching.batches import Batch
 from hf_mcqa.batching.examples import Cut, Example, Read, Tokens
-from hf_mcqa.batching.tokens import Ids, TextTokenizer
-from hf_mcqa.batching.truncation import last, share_room
+from hf_mcqa.batching.tokens import Ids, TextTokenizer, last, share_room
 from hf_mcqa.data import Question
 from hf_mcqa.modeling import heads
 from hf_mcqa.modeling.encoder import at_cells

@@ -10,8 +10,7 @@ from transformers import PreTrainedConfig
 
 from hf_mcqa.batching.batches import Batch
 from hf_mcqa.batching.examples import Cut, Example, Read
-from hf_mcqa.batching.tokens import TextTokenizer
-from hf_mcqa.batching.truncation import share_room
+from hf_mcqa.batching.tokens import TextTokenizer, share_room
 from hf_mcqa.data import Question
 from hf_mcqa.errors import DataError
 from hf_mcqa.modeling import heads

@@ -5,7 +5,10 @@ the installed transformers.
 """
 
 import logging
+import shutil
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +20,7 @@ from hf_mcqa.errors import SettingsError, TrainingError
 from hf_mcqa.modeling import saving
 from hf_mcqa.modeling.model import ChoiceModel
 from hf_mcqa.runs.card import CARD_FILE, Card, is_our_card
-from hf_mcqa.runs.checkpoints import STATE_FILE, find_flaw, last_whole_checkpoint
+from hf_mcqa.runs.checkpoints import STATE_FILE, checkpoints, find_flaw, last_whole_checkpoint
 from hf_mcqa.runs.hub import Repository
 from hf_mcqa.training.arguments import MultipleChoiceArguments
 from hf_mcqa.training.interruption import StopOnSignal
@@ -32,7 +35,6 @@ _CARD_LORA_FLAGS = ["lora_r", "lora_alpha"]
 
 class CheckpointingTrainer(Trainer):
     args: MultipleChoiceArguments
-    is_in_train: bool
     #: `model` without any wrapper.
     choice_model: ChoiceModel
     signals: StopOnSignal
@@ -40,16 +42,20 @@ class CheckpointingTrainer(Trainer):
     _upload: Future | None = None
     #: The step that needs no further checkpoint; None once the best checkpoint has taken the last step's place.
     _saved_step: int | None = 0
+    #: The checkpoints of this run, the latest first, and how many to keep.
+    _own_checkpoints: Sequence[Path] = ()
+    _checkpoint_limit: int | None = None
 
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         """Save the model and its tokenizer. Unlike Trainer's, it also works on XLA and with FSDP's sharded checkpoints,
         and writes no training_args.bin: that pickle would hold the Hub token in clear."""
         state_dict = self.accelerator.get_state_dict(self.model_wrapped) if self.is_fsdp_enabled else None
         folder = Path(output_dir or self.args.output_dir).expanduser()
+        is_checkpoint = folder.name == f"checkpoint-{self.state.global_step}"
         if self.args.should_save:
             try:
                 with saving.replacing_model(folder) as scratch:
-                    self.choice_model.save_pretrained(scratch, state_dict, keep_mlm_head=self.is_in_train)
+                    self.choice_model.save_pretrained(scratch, state_dict, keep_mlm_head=is_checkpoint)
                     self.processing_class.save_pretrained(scratch)
             except (OSError, SafetensorError) as error:
                 raise _unwritable(folder, error) from error
@@ -65,34 +71,57 @@ class CheckpointingTrainer(Trainer):
                 raise _unwritable(self.args.output_dir, error) from error
             if not self.args.save_only_model:
                 self._saved_step = self.state.global_step
+            latest = Path(self.args.output_dir, f"checkpoint-{self.state.global_step}")
+            self._own_checkpoints = [latest, *(path for path in self._own_checkpoints if path != latest)]
+            self._remove_old_checkpoints(keep=[latest])
+
+    def _remove_old_checkpoints(self, keep: list[Path]) -> None:
+        """Keep these, the best one, and the latest others up to the limit."""
+        best = [Path(self.state.best_model_checkpoint)] if self.state.best_model_checkpoint else []
+        kept = {path.resolve() for path in (*keep, *best)}
+        for path in self._own_checkpoints if self._checkpoint_limit and self.args.should_save else ():
+            if len(kept) < (self._checkpoint_limit or 0):
+                kept.add(path.resolve())
+            elif path.resolve() not in kept:
+                shutil.rmtree(path, ignore_errors=True)
+
+    @contextmanager
+    def checkpointing(self, resume_from: str | Path | bool | None) -> Iterator[str | None]:
+        """The context of one `train()`. Gives the folder that `resume_from` means, checked: Trainer would pass over any
+        file that it lacks. Old checkpoints are ours to remove: Trainer would take any folder with such a name."""
+        checkpoint = self.last_checkpoint() if resume_from is True else resume_from and Path(resume_from).expanduser()
+        if resume_from and not checkpoint:
+            raise SettingsError(f"{self.args.output_dir} holds no whole checkpoint to resume from.")
+        self._saved_step, self._own_checkpoints = 0, []
+        if checkpoint:
+            if flaw := find_flaw(checkpoint, self._checkpoint_files()):
+                raise SettingsError(f"Cannot resume from {checkpoint}: {flaw}.")
+            self._saved_step = TrainerState.load_from_json(checkpoint / STATE_FILE).global_step
+            if checkpoint.parent.resolve() == Path(self.args.output_dir).resolve():
+                self._own_checkpoints = checkpoints(checkpoint.parent)
+        self._checkpoint_limit = self.args.save_total_limit
+        with self._overriding(save_total_limit=None):
+            yield str(checkpoint) if checkpoint else None
+        self.wait_for_upload()
 
     def save_resumable_checkpoint(self) -> None:
         """Make sure that the current step has a checkpoint to go on from, whatever the flags say about saving."""
-        if self._saved_step in (None, self.state.global_step):
-            return
-        flags = self.args.save_only_model, self.args.push_to_hub, self.is_in_train
-        self.args.save_only_model, self.args.push_to_hub, self.is_in_train = False, False, True
+        if self._saved_step not in (None, self.state.global_step):
+            with self._overriding(save_only_model=False, push_to_hub=False):
+                self._save_checkpoint(self.model_wrapped, None)
+
+    @contextmanager
+    def _overriding(self, **flags: Any) -> Iterator[None]:
+        usual = {name: getattr(self.args, name) for name in flags}
+        self.args.__dict__.update(flags)
         try:
-            self._save_checkpoint(self.model_wrapped, None)
+            yield
         finally:
-            self.args.save_only_model, self.args.push_to_hub, self.is_in_train = flags
+            self.args.__dict__.update(usual)
 
     def last_checkpoint(self) -> Path | None:
         """The latest checkpoint in `output_dir` that training can go on from."""
         return last_whole_checkpoint(Path(self.args.output_dir), self._checkpoint_files())
-
-    def start_from(self, wanted: str | Path | bool | None) -> str | None:
-        """The folder that `resume_from_checkpoint` means, checked: Trainer would pass over any file that it lacks."""
-        self._saved_step = 0
-        if not wanted:
-            return None
-        checkpoint = self.last_checkpoint() if wanted is True else Path(wanted).expanduser()
-        if checkpoint is None:
-            raise SettingsError(f"{self.args.output_dir} holds no whole checkpoint to resume from.")
-        if flaw := find_flaw(checkpoint, self._checkpoint_files()):
-            raise SettingsError(f"Cannot resume from {checkpoint}: {flaw}.")
-        self._saved_step = TrainerState.load_from_json(checkpoint / STATE_FILE).global_step
-        return str(checkpoint)
 
     def _checkpoint_files(self) -> list[str]:
         processes = range(self.args.world_size)
@@ -120,6 +149,8 @@ class CheckpointingTrainer(Trainer):
         self.accelerator.wait_for_everyone()
         self._load_from_checkpoint(self.state.best_model_checkpoint)
         self._saved_step = None
+        self.accelerator.wait_for_everyone()
+        self._remove_old_checkpoints(keep=[])
 
     def create_model_card(self, metrics: dict[str, Any] | None = None, **_: Any) -> None:
         if not self.args.should_save:

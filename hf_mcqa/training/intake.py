@@ -13,13 +13,13 @@ from hf_mcqa.data import QuestionSet
 from hf_mcqa.data.store import chunks
 from hf_mcqa.knowledge.evidence import check_reads_evidence, open_index, require_evidence, with_evidence
 from hf_mcqa.modeling.model import ChoiceModel
-from hf_mcqa.runs.model_folder import read_saved_settings
+from hf_mcqa.runs.model_folder import read_saved_settings, read_trained_on
 from hf_mcqa.training.options import TrainOptions
 
 logger = logging.getLogger(__name__)
 
 #: Past so many questions, one is tokenized before training only if it may be too long.
-_ALWAYS_SURVEYED = 20_000
+_ALWAYS_SURVEYED = 5_000
 
 
 class Intake:
@@ -30,8 +30,8 @@ class Intake:
         self._index = open_index(options, model.task)
         self._note_evidence(training)
         self.training = self.prepare(training)
-        self.training_digests = model.task.digests(training or ())
-        self._inherited_digests = model.trained_on
+        self._training_digests = model.task.digests(training or ())
+        self._held_out: list[tuple[str, np.ndarray]] = []
         if training and read_saved_settings(model.config) and not len(model.trained_on):
             logger.warning(
                 "%s has no list of the questions that it was trained on. Any that are scored here flatter it.",
@@ -52,13 +52,24 @@ class Intake:
             return QuestionSet(with_evidence(questions, self._index, self._model.notes["evidence_count"]))
         return questions
 
-    def report_overlap(self, questions: Sequence[Any], name: str) -> None:
-        """Say how many of these held-out questions are not held out after all."""
+    def hold_out(self, questions: Sequence[Any], name: str) -> None:
+        """Note questions that will be scored, and say how many of them are in the training data."""
         found = self._model.task.digests(questions)
-        if count := np.isin(found, self.training_digests).sum():
+        self._held_out.append((name, found))
+        if count := np.isin(found, self._training_digests).sum():
             logger.warning("%d of %d %s questions are also in the training data.", count, len(found), name)
-        if count := np.isin(found, self._inherited_digests).sum():
-            model = self._model.name_or_path
+        self._report_known(self._model.name_or_path, self._model.trained_on, name, found)
+
+    def note_training(self, checkpoint: str | None) -> None:
+        """Have the model remember its training questions, and those of the `checkpoint` that it goes on from."""
+        known = np.union1d(self._model.trained_on, self._training_digests)
+        others = np.setdiff1d(read_trained_on(checkpoint), known)
+        for name, found in self._held_out:
+            self._report_known(checkpoint, others, name, found)
+        self._model.trained_on = np.concatenate([known, others])
+
+    def _report_known(self, model: str | None, known: np.ndarray, name: str, found: np.ndarray) -> None:
+        if count := np.isin(found, known).sum():
             logger.warning("%s was already trained on %d of the %d %s questions.", model, count, len(found), name)
 
     def survey(self, questions: Sequence[Any], name: str) -> set[int]:

@@ -30,12 +30,13 @@ class StopOnSignal(TrainerCallback):
         #: The first signal's number, or 0.
         self.received = 0
         self._may_stop = False
+        self._undo = ExitStack()
         self._last_agreement, self._next_agreement = (0, 0.0), 0
 
     @contextmanager
     def listening(self, model: nn.Module) -> Iterator[None]:
         self.received, self._may_stop = 0, False
-        with ExitStack() as undo:
+        with self._undo as undo:
             if threading.current_thread() is threading.main_thread():
                 for number in (signal.SIGINT, signal.SIGTERM):
                     undo.callback(signal.signal, number, signal.signal(number, self._note) or signal.SIG_DFL)
@@ -78,6 +79,9 @@ class StopOnSignal(TrainerCallback):
     def _note(self, number: int, frame: Any) -> None:
         if self.received == number == signal.SIGINT:
             raise KeyboardInterrupt
+        if not self.received and hasattr(signal, "SIGCHLD"):
+            # PyTorch would raise wherever we are, the save included, if the signal has killed a loader's worker.
+            self._undo.callback(signal.signal, signal.SIGCHLD, signal.signal(signal.SIGCHLD, signal.SIG_DFL))
         self.received = self.received or number
         if self._may_stop:
             self._release()

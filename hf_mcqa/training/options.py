@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from hf_mcqa.data import ReadOptions
 from hf_mcqa.errors import SettingsError
-from hf_mcqa.knowledge.options import EvidenceOptions
+from hf_mcqa.knowledge.evidence import EvidenceOptions
 from hf_mcqa.options import option
 from hf_mcqa.tasks.options import ModelOptions
 

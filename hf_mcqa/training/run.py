@@ -12,11 +12,10 @@ from hf_mcqa.data import Question, QuestionSet
 from hf_mcqa.data.splits import without_held_out
 from hf_mcqa.data.writing import as_paths, check_apart
 from hf_mcqa.errors import SettingsError
-from hf_mcqa.runs.answers import Answer
+from hf_mcqa.runs.answers import Answer, read_results, write_predictions
 from hf_mcqa.runs.folder import RunFolder, Workplace
 from hf_mcqa.runs.identity import Identity
 from hf_mcqa.runs.record import read_run
-from hf_mcqa.runs.results import read_results, write_predictions
 from hf_mcqa.training.arguments import MultipleChoiceArguments
 from hf_mcqa.training.checkpointing import open_repository
 from hf_mcqa.training.data import RunData, input_paths, load_run_data
@@ -105,7 +104,7 @@ def train_and_score(
     scored = {name: intake.prepare(part) for name, part in (("eval", data.validation), ("test", data.test)) if part}
     truncated = {name: intake.survey(questions, _SPLIT_NAMES[name]) for name, questions in scored.items()}
     if data.test and data.train:
-        intake.report_overlap(data.test, "test")
+        intake.hold_out(data.test, "test")
     results = dict(metrics or {})
     collapse = None
     if data.train:

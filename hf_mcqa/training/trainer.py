@@ -8,7 +8,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NoReturn
 
-import numpy as np
 import torch
 from accelerate.utils import send_to_device
 from torch import Tensor, nn
@@ -97,7 +96,7 @@ class MultipleChoiceTrainer(EvaluatingTrainer):
         self.intake = Intake(ours, collator, options, training)
         self.unlabeled_dataset = self.intake.with_evidence(unlabeled)
         for name, questions in held_out.items():
-            self.intake.report_overlap(questions, "validation")
+            self.intake.hold_out(questions, "validation")
             held_out[name] = self.intake.prepare(questions)
         validation = held_out if isinstance(eval_dataset, dict) else held_out.get("")
         if args.learning_rate is None:
@@ -178,15 +177,15 @@ class MultipleChoiceTrainer(EvaluatingTrainer):
         """As in `Trainer`. A signal raises `Interrupted`, and a model that has learned nothing `TrainingError`: both
         once there is a checkpoint."""
         self.survey_training_data()
-        checkpoint = self.start_from(resume_from_checkpoint)
-        self._prepare_to_train()
         is_plain = self.args.world_size == 1 and not self.args.torch_compile  # else gradients must be dense
         with (
+            self.checkpointing(resume_from_checkpoint) as checkpoint,
             self.signals.listening(self.model),
             explaining_out_of_memory(TrainingError, _LESS_MEMORY),
             self.adversary.keeping_graphs(),
             speed_up(self.choice_model, without=[] if is_plain else [EMBEDDING_GRADIENT]),
         ):
+            self._prepare_to_train(checkpoint)
             output = None
             with suppress(Stop):
                 output = super().train(checkpoint, *args, **kwargs)
@@ -194,12 +193,12 @@ class MultipleChoiceTrainer(EvaluatingTrainer):
             self.model.zero_grad()
             if self._loan:
                 self._loan.hand_back()
-            if output is None:
+            self.signals.received = self._most_across_processes(self.signals.received)
+            if output is None or self.signals.received:  # even after the last step
                 self._stop_with_checkpoint()
-            self.wait_for_upload()
             self._judge_result()
-        if self.signals.received:  # it came after the last step
-            self._stop_with_checkpoint()
+        if self.signals.received:
+            raise Interrupted("Interrupted. Run the same command to finish.", self.signals.received)
         return output
 
     def survey_training_data(self) -> set[int]:
@@ -214,10 +213,10 @@ class MultipleChoiceTrainer(EvaluatingTrainer):
             self._truncated = self.intake.survey(self.train_dataset, "Training data")
         return self._truncated
 
-    def _prepare_to_train(self) -> None:
+    def _prepare_to_train(self, checkpoint: str | None) -> None:
         args, model = self.args, self.choice_model
         model.task = model.task.trained()
-        model.trained_on = np.union1d(model.trained_on, self.intake.training_digests)
+        self.intake.note_training(checkpoint)
         self.dropout = DropoutSeeds(args.device, args.seed, args.process_index)
         if self._loan:
             self._loan.follow_frozen()

@@ -1,0 +1,53 @@
+"""The commands that answer questions with a model: evaluate, predict and explain."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+
+from hf_mcqa.cli.parser import Parser
+from hf_mcqa.data.writing import json_line
+from hf_mcqa.inference import run_evaluate, run_predict
+from hf_mcqa.inference.options import PredictOptions
+
+
+def _add_models(parser: Parser) -> None:
+    parser.add_options(PredictOptions)
+    help = "A run's folder or a Hub name; several are averaged. For cloze questions, any masked LM or none."
+    parser.add_argument("--model_name_or_path", dest="models", nargs="+", metavar="MODEL", help=help)
+
+
+def evaluate_flags(parser: Parser) -> None:
+    parser.add_argument("--validation_file", required=True, metavar="FILE", help="Labelled questions.")
+    _add_models(parser)
+
+
+def evaluate(flags: Namespace) -> Iterator[str]:
+    yield json_line(run_evaluate(flags.models, flags.validation_file, PredictOptions.pick(flags)))
+
+
+def predict_flags(parser: Parser) -> None:
+    parser.add_argument("--test_file", required=True, metavar="FILE", help="Questions; labels are optional.")
+    parser.add_output_file("Write here: .jsonl, or .csv, .tsv or .xlsx with your own columns kept.")
+    parser.add_output_format()
+    _add_models(parser)
+
+
+def predict(flags: Namespace) -> Iterator[str]:
+    output = flags.output_file, flags.output_format, flags.overwrite
+    for answer in run_predict(flags.models, flags.test_file, PredictOptions.pick(flags), *output):
+        yield json_line(answer.to_dict())
+
+
+def explain_flags(parser: Parser) -> None:
+    parser.add_argument("--test_file", required=True, metavar="FILE", help="Questions; labels are optional.")
+    parser.add_output_file("The .html page to write.", required=True)
+    parser.add_argument("--group_by", nargs="+", default=(), metavar="COLUMN", help="Also give accuracy by these.")
+    parser.add_argument("--max_questions", type=int, default=500, metavar="N", help="Questions to show. Default: 500.")
+    parser.add_options(PredictOptions)
+
+
+def explain(flags: Namespace) -> Iterator[str]:
+    from hf_mcqa.explain import run_explain
+
+    options = PredictOptions.pick(flags)
+    run_explain(None, flags.test_file, flags.output_file, options, flags.group_by, flags.max_questions, flags.overwrite)
+    return iter(())
