@@ -67,7 +67,7 @@ def report_truncation(cuts: Counter[Cut], total: int, name: str) -> None:
 
 
 def _as_question(row: Mapping[str, Any]) -> Question:
-    """One row is too little to tell how answers are written, so a number counts from 0."""
+    """A dict as a question. One row is too little to tell how answers are written, so a number counts from 0."""
     is_number = any(isinstance(row.get(name), int) for name in ("label", "answer"))
     (question,) = load_questions([row], answer_format="zero_based" if is_number else None)
     return question

@@ -129,7 +129,7 @@ def _plain(cell: Any) -> Any:
 
 
 def _declared_format(source: Source) -> str | None:
-    """A data set's ClassLabel column counts from 0 by definition."""
+    """The answers' format, if the source declares it: a data set's ClassLabel column counts from 0."""
     features = getattr(source, "features", None)
     if not isinstance(features, Mapping):
         return None

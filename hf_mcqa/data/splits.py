@@ -97,7 +97,7 @@ def _digests(questions: Iterable[Question]) -> np.ndarray:
 
 
 def _digest_chunk(questions: list[Question]) -> Iterable[tuple[int, int, bool]]:
-    """Many texts are made plain as one, which is several times quicker."""
+    """Each question's `Digests`. All their texts are made plain as one, which is several times quicker."""
     joined = _BETWEEN_QUESTIONS.join(map(_as_one_text, questions))
     plain = "".join(_FULL_STOP.sub("", unicodedata.normalize("NFKC", joined).casefold()).split())
     for mark in ",?!。、":

@@ -56,7 +56,7 @@ class Page:
     html: str
 
     def _repr_html_(self) -> str:
-        """In a notebook, a frame keeps the page's style and script apart from the notebook's."""
+        """The page in a frame, which keeps its style and script apart from a notebook's."""
         frame = '<iframe sandbox="allow-scripts" style="width:100%;height:720px;border:0" srcdoc="{}"></iframe>'
         return frame.format(html.escape(self.html))
 

@@ -14,7 +14,7 @@ from hf_mcqa.data.writing import check_output, write_text
 from hf_mcqa.errors import SettingsError
 from hf_mcqa.explain.attention import attention_maps
 from hf_mcqa.explain.page import Page, join_words, packed_shades, render
-from hf_mcqa.inference.commands import Model, predictor_for, read_for
+from hf_mcqa.inference.commands import Model, Tokenizer, predictor_for, read_for
 from hf_mcqa.inference.engine import LESS_MEMORY
 from hf_mcqa.inference.options import PredictOptions
 from hf_mcqa.inference.predictor import Predictor
@@ -29,14 +29,14 @@ _WEIGHTS_A_HEAD = 100_000
 
 
 def run_explain(
-    model: Model | None,
+    model: "Model | None",
     test: Source,
     output_file: str | os.PathLike[str] | None = None,
     options: PredictOptions | None = None,
     group_by: Sequence[str] = (),
     max_questions: int = 500,
     overwrite: bool = False,
-    tokenizer: Any = None,
+    tokenizer: Tokenizer = None,
 ) -> Page:
     """Answer every question, and show where the model looked for the first `max_questions`."""
     options = options or PredictOptions()

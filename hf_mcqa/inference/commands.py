@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -29,17 +29,20 @@ from hf_mcqa.runs.record import RUN_FILE
 from hf_mcqa.tasks.options import default_model
 
 if TYPE_CHECKING:
+    from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
     from hf_mcqa.inference.predictor import Predictor
 
 logger = logging.getLogger(__name__)
 
 #: A model's name or folder, a model in memory, or a `Predictor`.
-Model = Any
-Models = Model | Sequence[Model] | None
+Model: TypeAlias = "str | os.PathLike[str] | PreTrainedModel | Predictor"
+Models: TypeAlias = "Model | Sequence[Model] | None"
+Tokenizer: TypeAlias = "PreTrainedTokenizerBase | None"
 
 
 def run_evaluate(
-    models: Models, validation: Source, options: PredictOptions | None = None, tokenizer: Any = None
+    models: Models, validation: Source, options: PredictOptions | None = None, tokenizer: Tokenizer = None
 ) -> dict[str, Any]:
     """Accuracy, overall and by confidence; for a PET classifier, also its task's metric and groups."""
     options = options or PredictOptions()
@@ -66,7 +69,7 @@ def run_predict(
     output_file: str | os.PathLike[str] | None = None,
     output_format: str = "full",
     overwrite: bool = False,
-    tokenizer: Any = None,
+    tokenizer: Tokenizer = None,
 ) -> Iterator[Answer]:
     """The answers in input order; with several models, by their mean probability. With an `output_file` they are
     written there instead, in the form its name asks for."""
@@ -98,7 +101,7 @@ def read_for(
     return models or [default_model(questions)], questions
 
 
-def predictor_for(model: Model, options: PredictOptions, tokenizer: Any = None) -> "Predictor":
+def predictor_for(model: Model, options: PredictOptions, tokenizer: Tokenizer = None) -> "Predictor":
     from hf_mcqa.inference.predictor import Predictor
 
     if isinstance(model, Predictor):
@@ -130,7 +133,7 @@ def _report_trained_on(model: Model, questions: Sequence[Question]) -> None:
 
 
 def _answers(
-    models: list[Model], questions: Sequence[Question], options: PredictOptions, tokenizer: Any
+    models: list[Model], questions: Sequence[Question], options: PredictOptions, tokenizer: Tokenizer
 ) -> Iterator[Answer]:
     from tqdm import tqdm
 

@@ -17,7 +17,7 @@ from hf_mcqa.knowledge.terms import Terms
 
 
 def idf(holders: np.ndarray, sentences: int) -> np.ndarray:
-    """Lucene's, as in bm25s."""
+    """Each term's inverse document frequency, by Lucene's formula, as in bm25s."""
     return np.log1p((sentences - holders + 0.5) / (holders + 0.5))
 
 
@@ -45,7 +45,7 @@ def write_shard(folder: Path, sentences: list[str], to_terms: Terms) -> None:
 
 
 class Shard:
-    """Maps are opened for each use, so neither open files nor resident pages grow with the number of shards."""
+    """Reads one shard. Its maps are opened for each use, so open files and resident pages do not grow with shards."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -55,7 +55,7 @@ class Shard:
         return self._spans(terms)[1]
 
     def weights(self, terms: np.ndarray) -> sparse.csr_array:
-        """[terms, sentences]."""
+        """BM25's term-frequency factors, [terms, sentences]."""
         starts, counts = self._spans(terms)
         bounds = np.concatenate([[0], counts.cumsum()])
         entries = np.repeat(starts - bounds[:-1], counts) + np.arange(bounds[-1])

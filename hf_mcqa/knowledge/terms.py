@@ -15,7 +15,7 @@ _JAPANESE_FUNCTION_WORDS = ("助詞", "助動詞", "補助記号", "空白")
 
 
 class Terms:
-    """Terms are 64-bit hashes, so shards need no shared vocabulary, and none is held in memory."""
+    """Turns text into terms. They are 64-bit hashes, so shards need no shared vocabulary, and none is in memory."""
 
     def __init__(self) -> None:
         self._stop_words = frozenset(import_extra("bm25s.stopwords", "retrieval").STOPWORDS_EN_PLUS)

@@ -139,6 +139,6 @@ class PatternTask(MaskedLmTask):
 
 
 def _are_shorter_after_a_space(words: list[str], tokenize: TextTokenizer) -> bool:
-    """Whether they are. A byte-level vocabulary may know a word whole only after a space."""
+    """Whether `words` take fewer tokens after a space, as they may in a byte-level vocabulary."""
     ids = tokenize([*words, *(f" {word}" for word in words)])
     return sum(len(ids[f" {word}"]) for word in words) < sum(len(ids[word]) for word in words)

@@ -52,7 +52,7 @@ class Answer:
 
 
 def softmax(scores: np.ndarray) -> np.ndarray:
-    """Over the last axis. scipy's would cost every command a slow import."""
+    """Probabilities over the last axis. scipy's softmax would cost every command a slow import."""
     weights = np.exp(scores - scores.max(axis=-1, keepdims=True))
     return weights / weights.sum(axis=-1, keepdims=True)
 
@@ -98,7 +98,7 @@ def predictions_file(folder: Path, split: str) -> Path:
 
 
 def write_predictions(folder: Path, split: str, questions: Iterable[Question], answers: Iterable[Answer]) -> None:
-    """`key` tells whether two runs answered the same question; ids are often just row numbers."""
+    """Store a run's answers. Each row's `key` tells whether two runs answered the same question."""
     rows = (
         answer.to_dict()
         | {"label": q.label, "choices": list(q.choices), "key": fingerprint([q.context, q.stem, q.choices, q.blank])}

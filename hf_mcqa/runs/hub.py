@@ -59,7 +59,7 @@ def _additions(folder: Path, only: Collection[str] | None) -> list[CommitOperati
 
 
 def _without_local_path(adapter_config: Path) -> bytes:
-    """peft names the base model, and a local path says more about its owner than the Hub should."""
+    """An adapter's configuration without a local base model's path, which says more about its owner than it should."""
     config = json.loads(adapter_config.read_text(encoding="utf-8"))
     if is_local(config.get("base_model_name_or_path") or "."):
         config["base_model_name_or_path"] = None

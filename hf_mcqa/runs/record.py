@@ -73,7 +73,7 @@ def _stamp(file: Path) -> str:
 
 
 def _from_format_1(stored: dict[str, Any], folder: Path) -> RunRecord:
-    """Format 1 left out the data that a run did not have, and listed no files: they are known by their names."""
+    """Migrate a record of format 1. It left out the data that a run lacked, and its files are known only by name."""
     absent = dict.fromkeys(["train data", "validation data", "test data", "unlabeled data", "task"])
     identity = absent | stored["identity"]
     names = ["all_results.json", "eval_predictions.jsonl", "test_predictions.jsonl"]

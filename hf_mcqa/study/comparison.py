@@ -30,7 +30,7 @@ def run_compare(folders: Sequence[str | os.PathLike[str]], split: str = "eval") 
 
 
 def compare(groups: Mapping[str, list[Run]], failures: Sequence[str] = ()) -> dict[str, Any]:
-    """The first group is the baseline. Every p-value is corrected for the number of other groups."""
+    """The report on groups of runs, the first the baseline. Each p-value is corrected for the number of the others."""
     runs = [run for group in groups.values() for run in group]
     align(runs)
     if not len(runs[0].hits):
@@ -58,7 +58,7 @@ def compare(groups: Mapping[str, list[Run]], failures: Sequence[str] = ()) -> di
 
 
 def _verdict(setting: dict[str, Any], baseline: str) -> str:
-    """A gain is called real only if it stands out from both the choice of seeds and the choice of questions."""
+    """A sentence on one setting. A gain is real only if it stands out from the choice of both seeds and questions."""
     gap = f"{abs(100 * setting['difference']):.1f} points {'below' if setting['difference'] < 0 else 'above'}"
     start = f"{setting['name']} scores {gap} {baseline}"
     if setting["p_welch"] is None:

@@ -23,8 +23,8 @@ from hf_mcqa.study.runs import Run, find_runs
 logger = logging.getLogger(__name__)
 
 _DATA_FLAGS = [
-    *("train_file", "validation_file", "test_file", "unlabeled_file", "dataset_name", "dataset_config_name"),
-    *("validation_split", "data_seed", "max_train_samples", "max_eval_samples", "do_predict"),
+    *"train_file validation_file test_file unlabeled_file dataset_name dataset_config_name".split(),
+    *"validation_split data_seed max_train_samples max_eval_samples do_predict".split(),
     "model_name_or_path",  # questions that it was trained on are not held out
     *(field.name for field in fields(ReadOptions)),
 ]
@@ -119,7 +119,9 @@ def _failure_file(folder: Path) -> Path:
 
 def _leave_launcher() -> bool:
     """Keep this process's GPU, and hide its peers, or Trainer would share each run with them. True for the first."""
-    rank, local_rank, *_ = (int(os.environ.pop(name, -1)) for name in _LAUNCHER_VARIABLES)
+    rank, local_rank = int(os.environ.get("RANK", -1)), int(os.environ.get("LOCAL_RANK", -1))
+    for name in _LAUNCHER_VARIABLES:
+        os.environ.pop(name, None)
     if local_rank >= 0:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
         os.environ["CUDA_VISIBLE_DEVICES"] = visible[local_rank % len(visible)] or str(local_rank)

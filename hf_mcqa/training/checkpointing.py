@@ -1,45 +1,28 @@
-"""The part of the trainer that writes and reads checkpoints, and pushes them to the Hub.
+"""The part of the trainer that writes and reads checkpoints.
 
 Trainer has no public hooks for this, so all its private methods that we override are here. A test holds each against
 the installed transformers.
 """
 
-import logging
 import shutil
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
 from torch import nn
-from transformers import Trainer, TrainerState
+from transformers import TrainerState
 
 from hf_mcqa.errors import SettingsError, TrainingError
 from hf_mcqa.modeling import saving
-from hf_mcqa.modeling.model import ChoiceModel
-from hf_mcqa.runs.card import CARD_FILE, Card, is_our_card
 from hf_mcqa.runs.checkpoints import STATE_FILE, checkpoints, find_flaw, last_whole_checkpoint
-from hf_mcqa.runs.hub import Repository
-from hf_mcqa.training.arguments import MultipleChoiceArguments
 from hf_mcqa.training.interruption import StopOnSignal
-
-logger = logging.getLogger(__name__)
-
-_CARD_FLAGS = """learning_rate num_train_epochs max_steps per_device_train_batch_size gradient_accumulation_steps
-warmup_steps weight_decay seed bf16 fp16 mlm_alpha""".split()
-_CARD_VAT_FLAGS = ["vat_eps", "vat_xi", "vat_alpha", "vat_steps", "vat_symmetric"]
-_CARD_LORA_FLAGS = ["lora_r", "lora_alpha"]
+from hf_mcqa.training.publishing import PublishingTrainer
 
 
-class CheckpointingTrainer(Trainer):
-    args: MultipleChoiceArguments
-    #: `model` without any wrapper.
-    choice_model: ChoiceModel
+class CheckpointingTrainer(PublishingTrainer):
     signals: StopOnSignal
-    _repository: Repository | None = None
-    _upload: Future | None = None
     #: The step that needs no further checkpoint; None once the best checkpoint has taken the last step's place.
     _saved_step: int | None = 0
     #: The checkpoints of this run, the latest first, and how many to keep.
@@ -77,10 +60,13 @@ class CheckpointingTrainer(Trainer):
 
     def _remove_old_checkpoints(self, keep: list[Path]) -> None:
         """Keep these, the best one, and the latest others up to the limit."""
-        best = [Path(self.state.best_model_checkpoint)] if self.state.best_model_checkpoint else []
-        kept = {path.resolve() for path in (*keep, *best)}
-        for path in self._own_checkpoints if self._checkpoint_limit and self.args.should_save else ():
-            if len(kept) < (self._checkpoint_limit or 0):
+        if not (self._checkpoint_limit and self._checkpoint_limit > 0 and self.args.should_save):
+            return
+        kept = {path.resolve() for path in keep}
+        if self.state.best_model_checkpoint:
+            kept.add(Path(self.state.best_model_checkpoint).resolve())
+        for path in self._own_checkpoints:
+            if len(kept) < self._checkpoint_limit:
                 kept.add(path.resolve())
             elif path.resolve() not in kept:
                 shutil.rmtree(path, ignore_errors=True)
@@ -89,9 +75,13 @@ class CheckpointingTrainer(Trainer):
     def checkpointing(self, resume_from: str | Path | bool | None) -> Iterator[str | None]:
         """The context of one `train()`. Gives the folder that `resume_from` means, checked: Trainer would pass over any
         file that it lacks. Old checkpoints are ours to remove: Trainer would take any folder with such a name."""
-        checkpoint = self.last_checkpoint() if resume_from is True else resume_from and Path(resume_from).expanduser()
-        if resume_from and not checkpoint:
-            raise SettingsError(f"{self.args.output_dir} holds no whole checkpoint to resume from.")
+        checkpoint = None
+        if resume_from is True:
+            checkpoint = self.last_checkpoint()
+            if checkpoint is None:
+                raise SettingsError(f"{self.args.output_dir} holds no whole checkpoint to resume from.")
+        elif resume_from:
+            checkpoint = Path(resume_from).expanduser()
         self._saved_step, self._own_checkpoints = 0, []
         if checkpoint:
             if flaw := find_flaw(checkpoint, self._checkpoint_files()):
@@ -124,15 +114,15 @@ class CheckpointingTrainer(Trainer):
         return last_whole_checkpoint(Path(self.args.output_dir), self._checkpoint_files())
 
     def _checkpoint_files(self) -> list[str]:
-        processes = range(self.args.world_size)
-        return [
-            *saving.weight_files(self.choice_model),
-            *(["pytorch_model_fsdp*"] if self.is_fsdp_enabled else []),
-            "optimizer*",
-            "scheduler.pt",
-            *(["scaler.pt"] if self.accelerator.scaler else []),
-            *([f"rng_state_{process}.pth" for process in processes] if len(processes) > 1 else ["rng_state.pth"]),
-        ]
+        """Patterns for the files that resuming needs."""
+        patterns = [*saving.weight_files(self.choice_model), "optimizer*", "scheduler.pt"]
+        if self.is_fsdp_enabled:
+            patterns.append("pytorch_model_fsdp*")
+        if self.accelerator.scaler:
+            patterns.append("scaler.pt")
+        if self.args.world_size == 1:
+            return [*patterns, "rng_state.pth"]
+        return patterns + [f"rng_state_{process}.pth" for process in range(self.args.world_size)]
 
     def _save_rng_state(self, output_dir: str) -> None:
         super()._save_rng_state(output_dir)
@@ -152,63 +142,8 @@ class CheckpointingTrainer(Trainer):
         self.accelerator.wait_for_everyone()
         self._remove_old_checkpoints(keep=[])
 
-    def create_model_card(self, metrics: dict[str, Any] | None = None, **_: Any) -> None:
-        if not self.args.should_save:
-            return
-        folder = Path(self.args.output_dir)
-        if (folder / CARD_FILE).exists() and not is_our_card(folder / CARD_FILE):
-            logger.warning("%s is not a card of ours, so it is neither replaced nor uploaded.", folder / CARD_FILE)
-            return
-        logged = {name: value for entry in self.state.log_history for name, value in entry.items()}
-        self.card(folder, metrics or logged).write(folder)
-
-    def card(self, folder: Path, metrics: dict[str, Any]) -> Card:
-        """The card of the model that is to be in `folder`."""
-        args, model, name = self.args, self.choice_model, self.hub_model_id or folder.resolve().name
-        shown = (
-            _CARD_FLAGS
-            + (_CARD_VAT_FLAGS if args.options.uses_vat else [])
-            + (_CARD_LORA_FLAGS if args.use_peft else [])
-        )
-        settings = model.task.saved_settings() | {flag: getattr(args, flag) for flag in shown}
-        data = args.dataset_name or args.train_file
-        return Card(name, model.name_or_path, data, model.task.hub_tag, model.task.usage(name), settings, metrics)
-
-    def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:
-        if self.is_world_process_zero():
-            self._repository = open_repository(self.args, token, private)
-            self.hub_model_id = self._repository.name
-
     def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
-        if self._repository and self.args.hub_strategy != "end":
-            message = f"Training in progress, step {self.state.global_step}"
-            self._upload = self._repository.start_upload(Path(checkpoint_folder), message)
-
-    def wait_for_upload(self) -> None:
-        if self._upload and (error := self._upload.exception()):
-            logger.warning("A checkpoint could not be pushed; training goes on. %s", error)
-        self._upload = None
-
-    def push_to_hub(
-        self,
-        commit_message: str = "End of training",
-        token: str | None = None,
-        private: bool | None = None,
-        **_: Any,
-    ) -> None:
-        """Save, then upload the model, its tokenizer, its card and its metrics; nothing else in the folder."""
-        self.init_hf_repo(token, private)
-        self.save_model(_internal_call=True)
-        self.create_model_card()
-        if self._repository:
-            self._repository.upload(Path(self.args.output_dir), commit_message)
-
-
-def open_repository(args: MultipleChoiceArguments, token: str | None = None, private: bool | None = None) -> Repository:
-    """The Hub repository that `args` name; by default it is called after the output folder."""
-    name = args.hub_model_id or Path(args.output_dir).resolve().name
-    private = args.hub_private_repo if private is None else private
-    return Repository(name, token or args.hub_token, private, args.hub_revision)
+        self.push_checkpoint(Path(checkpoint_folder))
 
 
 def _unwritable(folder: object, error: Exception) -> TrainingError:

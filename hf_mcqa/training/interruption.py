@@ -109,7 +109,7 @@ class StopOnSignal(TrainerCallback):
 
 
 def _let_signals_in(module: nn.Module, inputs: Any, output: Tensor) -> None:
-    """Python handles a signal only while it runs, which in a backward pass it would not."""
+    """Have the backward pass call into Python here, since a signal is handled only while Python runs."""
     if output.requires_grad:
         output.register_hook(lambda gradient: None)
 

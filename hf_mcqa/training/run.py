@@ -17,10 +17,10 @@ from hf_mcqa.runs.folder import RunFolder, Workplace
 from hf_mcqa.runs.identity import Identity
 from hf_mcqa.runs.record import read_run
 from hf_mcqa.training.arguments import MultipleChoiceArguments
-from hf_mcqa.training.checkpointing import open_repository
 from hf_mcqa.training.data import RunData, input_paths, load_run_data
 from hf_mcqa.training.health import Collapsed, collapse_message
 from hf_mcqa.training.processes import on_main_process
+from hf_mcqa.training.publishing import open_repository
 from hf_mcqa.training.trainer import MultipleChoiceTrainer
 
 logger = logging.getLogger(__name__)

@@ -40,8 +40,8 @@ def limit_direction(clean: Tensor, origin: Tensor, batch: Batch) -> Tensor:
 
 
 def _rescaled(change: Tensor, answers: Tensor) -> Tensor:
-    """The KL's gradient at the scores is the change in the answers' probabilities. It is tiny for a confident model and
-    only its direction matters, so each question's gets the same length."""
+    """The KL's gradient at the scores, which is the `change` in the answers' probabilities, at one length for every
+    question. It is tiny for a confident model, and only its direction matters."""
     # Changes add up to 0. Rounding loses the largest probability's, so it is found from the others.
     change = change - change.sum(-1, keepdim=True) * answers
     return _GRADIENT_SCALE * functional.normalize(change, dim=-1, eps=1e-30)
@@ -53,7 +53,7 @@ class VirtualAdversary:
         self._noise: Tensor | None = None
 
     def keeping_graphs(self) -> AbstractContextManager:
-        """Compiled code overwrites activations on the way back, and without a probe the clean pass goes back twice."""
+        """A context in which compiled code keeps its activations: without a probe, the clean pass goes back twice."""
         return compiler_config.patch(donated_buffer=False) if self.options.vat_skips_probe else nullcontext()
 
     def origin(self, batch: Batch, size: int) -> Tensor | None:
