@@ -9,6 +9,7 @@ import pytest
 import transformers
 
 from hf_mcqa import DataError, MultipleChoiceArguments, MultipleChoiceTrainer, Predictor, Question, SettingsError
+from hf_mcqa.data.splits import digests
 
 from tiny import SAMPLE, write_questions
 
@@ -143,3 +144,8 @@ def test_another_runs_checkpoint_brings_its_training_questions_along(train, ques
     flags = {"train_file": write_questions(tmp_path / "q.jsonl", SAMPLE[60:70]), "validation_file": questions_file}
     outcome = train(resume_from_checkpoint="first/checkpoint-2", max_steps=3, **flags)
     assert "first/checkpoint-2 was already trained on 24 of the 24 validation questions" in outcome.err
+
+
+def test_the_digests_that_models_store_do_not_change():
+    question = Question("Where do  FISH live?", ["trees", "water"])
+    assert digests([question, Question("where do fish live", ["water", "trees"])]).tolist() == [-303511389509593240] * 2

@@ -6,6 +6,7 @@ import shutil
 import signal
 import stat
 from pathlib import Path
+from unittest import mock
 
 import openpyxl
 import pytest
@@ -140,7 +141,7 @@ def test_saving_over_a_model_leaves_no_part_of_it_and_never_half(trainer_for, mo
     trainer = trainer_for()
     before = contents(trainer.args.output_dir)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(trainer.processing_class, "save_pretrained", lambda _: signal.raise_signal(signal.SIGINT))
+        patch.setattr(trainer.processing_class, "save_pretrained", mock.Mock(side_effect=KeyboardInterrupt))
         trainer.save_model()
     assert contents(trainer.args.output_dir) == before
     trainer.save_model()

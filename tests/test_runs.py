@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -185,7 +186,8 @@ def test_save_only_model_still_resumes_after_a_signal_and_says_when_it_cannot(co
 def test_the_launcher_does_not_kill_a_slow_step_before_it_has_saved(command, words, uninterrupted, number, workers):
     launcher = [sys.executable, "-m", "accelerate.commands.launch", Path(__file__).with_name("slow_steps.py")]
     line = [*launcher, *words, "--output_dir", "run", "--dataloader_num_workers", str(workers)]
-    process = subprocess.Popen(line, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job inherits ignoring it
+    process = subprocess.Popen(line, stderr=subprocess.PIPE, text=True, start_new_session=True, preexec_fn=heed_ctrl_c)
     process.send_signal = lambda number: os.killpg(process.pid, number)  # as a terminal or a scheduler does
     err = kill_after(process, Path("slow"), number)
     assert "Interrupted at step 2 of" in err

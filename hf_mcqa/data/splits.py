@@ -24,7 +24,7 @@ _FULL_STOP = re.compile(r"\.(?!\d)")
 _BETWEEN_PARTS, _BETWEEN_QUESTIONS = "\0", "\1"
 #: `question` is equal for the same question, whatever the order of its choices; `topic` for the same passage, or with
 #: none the same stem; `stands_alone` says that the question shares no passage.
-Digests = np.dtype([("question", np.uint64), ("topic", np.int64), ("stands_alone", bool)])
+Digests = np.dtype([("question", np.int64), ("topic", np.int64), ("stands_alone", bool)])
 
 
 def digests(questions: Iterable[Question] | None) -> np.ndarray:
@@ -66,7 +66,7 @@ def hold_out(
     table = _digests(questions)
     _, topics, topic_sizes = np.unique(table["topic"], return_inverse=True, return_counts=True)
     has_stock_stem = table["stands_alone"] & (topic_sizes[topics] > min(_STOCK_STEM_COUNT, len(table) - 1))
-    groups = np.where(has_stock_stem, table["question"].view(np.int64), table["topic"])
+    groups = np.where(has_stock_stem, table["question"], table["topic"])
     sizes = Counter(groups.tolist())
     if len(sizes) < 2:
         raise DataError("All training questions share one passage, so none can be held out. Name a --validation_file.")
@@ -104,7 +104,7 @@ def _digest_chunk(questions: list[Question]) -> Iterable[tuple[int, int, bool]]:
         plain = plain.replace(mark, "")
     for question, text in zip(questions, plain.encode().split(_BETWEEN_QUESTIONS.encode()), strict=True):
         context, stem, _ = text.split(_BETWEEN_PARTS.encode(), 2)
-        whole = int.from_bytes(hashlib.blake2b(text, digest_size=8).digest())
+        whole = int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), signed=True)
         yield whole, hash(context if question.context else stem), not question.context and question.blank is None
 
 

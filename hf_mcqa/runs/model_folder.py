@@ -80,7 +80,7 @@ def find_saved_settings(name: str, revision: str | None = None) -> dict[str, Any
 def read_trained_on(name: str | None) -> np.ndarray:
     """The digests of the questions that a model was trained on; none if it has no such list."""
     if not name or not (file := Path(name, _TRAINED_ON_FILE)).is_file():
-        return np.zeros(0, dtype=np.uint64)
+        return np.zeros(0, dtype=np.int64)
     with np.load(file) as stored:
         check_format(int(stored["format"]), FORMAT, file)
         return stored["digests"]

@@ -71,7 +71,7 @@ class BlocksTask(MaskedLmTask):
         return None, ()
 
     def digests(self, questions: Sequence[array]) -> np.ndarray:
-        return np.zeros(0, dtype=np.uint64)
+        return np.zeros(0, dtype=np.int64)
 
     def metrics(self, scores: np.ndarray, labels: np.ndarray) -> dict[str, float]:
         loss = float(-scores.sum() / max(np.count_nonzero(scores), 1))  # in a short block, no token may be picked
