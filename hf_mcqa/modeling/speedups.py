@@ -69,33 +69,18 @@ def _set(owner: object, name: str, value: object, undo: ExitStack) -> None:
     setattr(owner, name, value)
 
 
-def _bert_layers(model: ChoiceModel) -> list[Any]:
-    """The encoder's layers, if they are built like BERT's."""
-    architecture = model.runner.architecture
-    return list(model.runner.encoder.get_submodule(architecture.layers)) if architecture and architecture.layers else []
-
-
 def _narrow_last_layer(model: ChoiceModel, undo: ExitStack) -> None:
     """Run the rest of the last layer only where it is read: after its attention, no token affects another."""
-    for layer in _bert_layers(model)[-1:]:
-        undo.enter_context(layer.attention.register_forward_hook(_keep_read_cells, with_kwargs=True))
-        _set(model.runner, "narrows_last_layer", True, undo)
+    runner = model.runner
+    if runner.architecture and runner.architecture.layers:
+        last_layer = runner.encoder.get_submodule(runner.architecture.layers)[-1]
+        undo.enter_context(last_layer.attention.register_forward_hook(_keep_read_cells, with_kwargs=True))
+        _set(runner, "narrows_last_layer", True, undo)
 
 
 def _keep_read_cells(module: nn.Module, inputs: tuple, keywords: dict[str, Any], output: tuple) -> tuple | None:
     cells = keywords.get("read_cells")
     return None if cells is None else (at_cells(output[0], cells)[:, None], *output[1:])
-
-
-def _cast_once(model: ChoiceModel, undo: ExitStack) -> None:
-    """Cast attention's input once. Autocast would make, and keep, a copy each for the query, the key and the value."""
-    for layer in _bert_layers(model):
-        undo.enter_context(layer.attention.self.register_forward_pre_hook(_cast_input))
-
-
-def _cast_input(module: nn.Module, inputs: tuple) -> tuple | None:
-    device = inputs[0].device.type
-    return (inputs[0].to(torch.get_autocast_dtype(device)), *inputs[1:]) if torch.is_autocast_enabled(device) else None
 
 
 def _reuse_embedding_gradient(model: ChoiceModel, undo: ExitStack) -> None:
@@ -132,7 +117,6 @@ def _use_own_attention(model: ChoiceModel, undo: ExitStack) -> None:
 
 SPEEDUPS: dict[str, Callable[[ChoiceModel, ExitStack], None]] = {
     "last-layer": _narrow_last_layer,
-    "cast-once": _cast_once,
     EMBEDDING_GRADIENT: _reuse_embedding_gradient,
     "pooled-dropout": _pool_dropout,
     "attention": _use_own_attention,
