@@ -1,5 +1,6 @@
 """Text in, scores out, with the model already loaded: in bulk, and one question at a time."""
 
+import tempfile
 from argparse import Namespace
 from functools import partial
 
@@ -31,10 +32,14 @@ def padded_loop(setup: Namespace, batch_sizes: tuple[int, ...] = (1, 2, 4, 16, 6
 
 def ours(setup: Namespace, layout: str = "pair", one_by_one: bool = False) -> float:
     options = ModelOptions(layout)
-    model = load_model(open_source(setup.model, options), options)
-    model.untrained.clear()  # a random head takes as long as a trained one
-    predictor, questions = Predictor(model), sample(setup)
-    del model
+    source = open_source(setup.model, options)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        model = load_model(source, options)
+        model.untrained.clear()  # a random head takes as long as a trained one
+        model.save_pretrained(folder)
+        source.tokenizer().save_pretrained(folder)
+        del model
+        predictor, questions = Predictor.from_pretrained(folder), sample(setup)
     predictor.predict(questions[:16])
     calls = questions if one_by_one else [questions]
     return rate(len(questions), lambda: [predictor.predict(call) for call in calls])

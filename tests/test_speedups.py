@@ -6,7 +6,7 @@ import torch
 from hf_mcqa.modeling import speedups
 from hf_mcqa.modeling.speedups import PooledDropout
 
-from equalities import DESCENT, assert_same, trained_weights
+from equalities import DESCENT, assert_same, loss_and_gradients, trained_weights
 
 
 @pytest.mark.parametrize("flags", [{}, {"mlm_alpha": 0.5}, {"layout": "joint"}])
@@ -49,3 +49,9 @@ def test_pooled_masks_are_independent_and_follow_the_seed_alone():
     dropout(torch.ones(5_000_000))  # the pool grows
     torch.manual_seed(0)
     assert torch.equal(dropout(ones).flatten(), masks[0])
+
+
+def test_attention_on_a_few_rows_at_a_time_changes_no_gradient(trainer_for, monkeypatch):
+    whole = loss_and_gradients(trainer_for(vat_eps=1.0))
+    monkeypatch.setattr(speedups, "_MOST_SCORES", 1)
+    assert_same(loss_and_gradients(trainer_for(vat_eps=1.0)), whole, 1e-5)

@@ -28,6 +28,8 @@ _KERNELS_KEPT = 64
 _POOL_STEP, _FEWEST_WINDOWS = 2**22, 2**21
 # Without gradients, the fused kernel wins once the scores no longer fit in the cache.
 _WIDEST_UNFUSED = 192
+# Long rows go a few at a time: malloc maps a block of over 32 MB afresh each time, page by page.
+_MOST_SCORES = 4_000_000
 _pools: dict[tuple[float, torch.dtype], Tensor] = {}
 
 
@@ -175,14 +177,23 @@ def attention(
     fused_wins = not torch.is_grad_enabled() and (query.shape[2] > _WIDEST_UNFUSED or value.dtype == torch.float32)
     if not query.is_cpu or torch.compiler.is_compiling() or (fused_wins and not module.training):
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
-    scores = (query * (options.get("scaling") or query.shape[-1] ** -0.5)) @ key.transpose(2, 3)
-    if attention_mask is not None:
-        scores += attention_mask
+    query = query * (options.get("scaling") or query.shape[-1] ** -0.5)
+    rows, heads, width, _ = query.shape
+    at_once = max(_MOST_SCORES // (heads * width * width), 1)
+    queries, keys, values = (tensor.split(at_once) if rows > at_once else [tensor] for tensor in (query, key, value))
+    masks = [None] * len(queries) if attention_mask is None else attention_mask.expand(rows, -1, -1, -1).split(at_once)
+    p = options.get("dropout", 0.0)
+    parts = [_attend(*part, p).transpose(1, 2) for part in zip(queries, keys, values, masks, strict=True)]
+    return torch.cat(parts).contiguous(), None
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, p: float) -> Tensor:
+    scores = query @ key.transpose(2, 3)
+    if mask is not None:
+        scores += mask
     # In bf16, softmax is several times slower on rows that do not fill whole vectors.
     weights = functional.softmax(scores, dim=-1, dtype=torch.float32).to(value.dtype)
-    p = options.get("dropout", 0.0)
-    mixed = ((weights * keep_mask(weights, p)) @ value).mul_(1 / (1 - p)) if p else weights @ value
-    return mixed.transpose(1, 2).contiguous(), None
+    return ((weights * keep_mask(weights, p)) @ value).mul_(1 / (1 - p)) if p else weights @ value
 
 
 @cache
