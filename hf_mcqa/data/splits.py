@@ -38,6 +38,12 @@ def count_overlap(questions: Iterable[Question], others: Iterable[Question]) -> 
     return int(np.isin(digests(questions), digests(others)).sum())
 
 
+def report_overlap(held_out: np.ndarray, training: np.ndarray, name: str) -> None:
+    """Warn if any of the `held_out` digests are among the `training` ones."""
+    if count := np.isin(held_out, training).sum():
+        logger.warning("%d of %d %s questions are also in the training data.", count, len(held_out), name)
+
+
 def without_held_out(
     pool: QuestionSet, held_out: Iterable[Iterable[Question] | None], training: Iterable[Question] | None = None
 ) -> QuestionSet:

@@ -1,21 +1,18 @@
 """The labelled examples, the unlabelled pool and the validation set of a PET run."""
 
-import logging
 from dataclasses import replace
 
 import numpy as np
 
 from hf_mcqa.data import QuestionSet, load_questions
 from hf_mcqa.data.loading import Labels
-from hf_mcqa.data.splits import count_overlap, without_held_out
+from hf_mcqa.data.splits import digests, report_overlap, without_held_out
 from hf_mcqa.errors import SettingsError
 from hf_mcqa.pet.options import PetOptions
 from hf_mcqa.pet.selection import draw_evenly
 from hf_mcqa.pet.task_file import TaskFile
 from hf_mcqa.training.arguments import MultipleChoiceArguments
 from hf_mcqa.training.data import RunData
-
-logger = logging.getLogger(__name__)
 
 _POOL_PER_LABEL = {"cpu": 250, "accelerator": 2_500}
 
@@ -43,8 +40,7 @@ def load_pet_data(task: TaskFile, args: MultipleChoiceArguments, options: PetOpt
     validation = load(args.validation_file, "required")[: args.max_eval_samples]
     test = load(args.test_file, "optional")
     for name, held_out in (("validation", validation), ("test", test)):
-        if overlap := count_overlap(held_out, labelled):
-            logger.warning("%d of %d %s questions are also in the training data.", overlap, len(held_out), name)
+        report_overlap(digests(held_out), digests(labelled), name)
 
     pool = without_held_out(load(args.unlabeled_file, "ignored"), [validation, test])
     per_label = _POOL_PER_LABEL["cpu" if args.use_cpu else "accelerator"]

@@ -10,6 +10,7 @@ import numpy as np
 from hf_mcqa.batching.collator import Collator, report_truncation
 from hf_mcqa.batching.examples import Cut
 from hf_mcqa.data import QuestionSet
+from hf_mcqa.data.splits import report_overlap
 from hf_mcqa.data.store import chunks
 from hf_mcqa.knowledge.evidence import check_reads_evidence, open_index, require_evidence, with_evidence
 from hf_mcqa.modeling.model import ChoiceModel
@@ -56,8 +57,7 @@ class Intake:
         """Note questions that will be scored, and say how many of them are in the training data."""
         found = self._model.task.digests(questions)
         self._held_out.append((name, found))
-        if count := np.isin(found, self._training_digests).sum():
-            logger.warning("%d of %d %s questions are also in the training data.", count, len(found), name)
+        report_overlap(found, self._training_digests, name)
         self._report_known(self._model.name_or_path, self._model.trained_on, name, found)
 
     def note_training(self, checkpoint: str | None) -> None:
