@@ -1,4 +1,4 @@
-"""Tiny models with real tokenizer classes, built from the packaged sample, so that tests download nothing."""
+"""Tiny models with real tokenizer classes, built from a few model-labelled questions: tests download nothing."""
 
 import json
 import random
@@ -12,7 +12,6 @@ import transformers
 from tokenizers.pre_tokenizers import ByteLevel
 
 from hf_mcqa import Question, load_questions
-from hf_mcqa.data.loading import SAMPLE_TRAIN
 
 PACKED = ["bert", "roberta", "xlm-roberta", "camembert", "albert", "distilbert", "electra", "modernbert", "deberta-v2"]
 PADDED = ["xlnet", "mpnet", "longformer"]
@@ -46,7 +45,7 @@ JAPANESE_WORDS = [
     "##都",
     "行く",
 ]
-SAMPLE = list(load_questions(SAMPLE_TRAIN))
+SAMPLE = list(load_questions(Path(__file__).with_name("questions.jsonl")))
 TEXTS = [text for question in SAMPLE for text in (question.stem, *question.choices)] + [string.printable]
 
 _SIZE = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 48}
