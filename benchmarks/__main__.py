@@ -3,13 +3,14 @@
 import argparse
 from importlib import import_module
 
-SUITES = ("training", "prediction", "cloze", "features", "retrieval", "memory", "speedups")
+SUITES = ("accuracy", "training", "prediction", "cloze", "features", "retrieval", "memory", "speedups")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="+", choices=SUITES)
     parser.add_argument("--data", required=True, help="A file or folder of labelled questions; cloze needs blanks.")
+    parser.add_argument("--validation", help="Labelled questions to score on, for accuracy.")
     parser.add_argument("--corpus", help="A MediaWiki dump or text files, for retrieval.")
     parser.add_argument("--model", default="google-bert/bert-base-uncased")
     parser.add_argument("--batch", type=int, default=16, help="Questions in a training batch.")

@@ -80,8 +80,7 @@ def race(contenders: dict[str, Contender], ratios: list[tuple[str, str]], setup:
     }
     for _ in range(setup.rounds):
         for name, found in results.items():
-            with ProcessPoolExecutor(1, get_context("spawn")) as worker:
-                found.append(worker.submit(_measure, contenders[name], setup).result())
+            found.append(in_fresh_process(_measure, contenders[name], setup))
             print(f"{name}: {found[-1][0]:.2f} questions/s, {found[-1][1]:,.0f} MB", file=sys.stderr, flush=True)
     rates = {name: statistics.median(speed for speed, _ in found) for name, found in results.items()}
     rows = [[name, f"{rates[name]:.2f}", f"{max(peak for _, peak in found):,.0f}"] for name, found in results.items()]
@@ -91,14 +90,24 @@ def race(contenders: dict[str, Contender], ratios: list[tuple[str, str]], setup:
             print(f"{ours} / {peer}: {rates[ours] / rates[peer]:.2f}×")
 
 
-def _measure(contender: Contender, setup: Namespace) -> tuple[float, float]:
-    import torch
+def in_fresh_process(work: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, get_context("spawn")) as worker:
+        return worker.submit(_quietly, work, *arguments).result()
+
+
+def _quietly(work: Callable[..., Any], *arguments: Any) -> Any:
     import transformers
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     with redirect_stdout(sys.stderr):
-        speed = contender(setup)
+        return work(*arguments)
+
+
+def _measure(contender: Contender, setup: Namespace) -> tuple[float, float]:
+    import torch
+
+    speed = contender(setup)
     if torch.cuda.is_available():
         return speed, torch.cuda.max_memory_allocated() / 1e6
     return speed, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / _RSS_PER_MB

@@ -23,11 +23,12 @@ def recast(question: Question, layout: str) -> Question:
 
 def main(setup: Namespace) -> None:
     rows = [["layout", "precision", *(f"{steps} steps, MB" for steps in _STEPS), "growth"]]
-    for layout in setup.only or ("pair", "joint", "cloze", "text"):
+    for layout in setup.only or ("default", "pair", "joint", "cloze", "text"):
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "questions.jsonl")
             write_json_lines(file, (recast(question, layout).to_dict() for question in load_questions(setup.data)))
-            words = ["train", "--model_name_or_path", setup.model, "--train_file", file, "--layout", layout]
+            words = ["train", "--model_name_or_path", setup.model, "--train_file", file]
+            words += [] if layout == "default" else ["--layout", layout]
             words += ["--per_device_train_batch_size", setup.batch, "--answer_format", "zero_based", "--overwrite"]
             words += ["--max_eval_samples", 32, "--stop_on_collapse", "false", "--output_dir", Path(folder, "run")]
             for precision in ("fp32", "bf16"):

@@ -30,7 +30,7 @@ def padded_loop(setup: Namespace, batch_sizes: tuple[int, ...] = (1, 2, 4, 16, 6
     return best_rate(sample(setup), answer, batch_sizes)
 
 
-def ours(setup: Namespace, layout: str = "pair", one_by_one: bool = False) -> float:
+def ours(setup: Namespace, layout: str | None = "pair", one_by_one: bool = False) -> float:
     options = ModelOptions(layout)
     source = open_source(setup.model, options)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
@@ -48,9 +48,11 @@ def ours(setup: Namespace, layout: str = "pair", one_by_one: bool = False) -> fl
 def main(setup: Namespace) -> None:
     contenders = {
         "padded": padded_loop,
+        "default": partial(ours, layout=None),
         "pair": ours,
         "joint": partial(ours, layout="joint"),
         "padded-one-by-one": partial(padded_loop, batch_sizes=(1,)),
         "pair-one-by-one": partial(ours, one_by_one=True),
     }
-    race(contenders, [("pair", "padded"), ("joint", "padded"), ("pair-one-by-one", "padded-one-by-one")], setup)
+    ratios = [(name, "padded") for name in ("default", "pair", "joint")]
+    race(contenders, [*ratios, ("pair-one-by-one", "padded-one-by-one")], setup)

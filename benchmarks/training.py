@@ -55,7 +55,7 @@ def stock(setup: Namespace, kind: type = transformers.Trainer, **flags: Any) -> 
         return rate(len(questions), trainer.train)
 
 
-def ours(setup: Namespace, layout: str = "pair", **flags: Any) -> float:
+def ours(setup: Namespace, layout: str | None = "pair", **flags: Any) -> float:
     questions = grouped_questions(setup)
     with tempfile.TemporaryDirectory() as folder:
         args = MultipleChoiceArguments(**_flags(setup, folder), layout=layout, stop_on_collapse=False, **flags)
@@ -67,13 +67,15 @@ def main(setup: Namespace) -> None:
         "stock": stock,
         "pair": ours,
         "stock-grouped": partial(stock, train_sampling_strategy="sequential"),
+        "default": partial(ours, layout=None),
         "joint": partial(ours, layout="joint"),
         "textbook-vat": partial(stock, kind=TextbookVat),
         "pair-vat": partial(ours, vat_eps=1.0),
         "pair-vat-probe": partial(ours, vat_eps=1.0, vat_xi=1.0),
         "pair-lora": partial(ours, use_peft=True),
     }
-    ratios = [("pair", "stock"), ("pair", "stock-grouped"), ("joint", "stock-grouped"), ("pair-lora", "pair")]
+    ratios = [("default", "stock"), ("default", "stock-grouped")]
+    ratios += [("pair", "stock"), ("pair", "stock-grouped"), ("joint", "stock-grouped"), ("pair-lora", "pair")]
     ratios += [("pair-vat", "textbook-vat"), ("pair-vat-probe", "textbook-vat")]
     if torch.cuda.is_available():
         contenders |= {

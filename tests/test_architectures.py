@@ -13,11 +13,13 @@ from equalities import DESCENT, assert_same, first_batch, loss_and_gradients, tr
 from tiny import PACKED, PADDED, SAMPLE, class_questions, cloze_questions, mixed_questions
 
 TASKS = {
-    "native": ({}, mixed_questions),
+    "native": ({"layout": "pair"}, mixed_questions),
     "last4": ({"pooling": "last4"}, mixed_questions),
     "choice_mean": ({"pooling": "choice_mean"}, mixed_questions),
     "joint": ({"layout": "joint"}, mixed_questions),
     "cloze": ({}, cloze_questions),
+    "prompt": ({}, mixed_questions),
+    "blanks and prompts": ({}, lambda count=8: cloze_questions(3) + mixed_questions(count - 3)),
     "text": ({"layout": "text"}, class_questions),
 }
 
@@ -39,8 +41,8 @@ def test_packed_loss_and_gradients_equal_padded_ones(trainer_for, family, task):
 
 
 @pytest.mark.parametrize("family", [*PACKED, "xlnet", "mpnet"])
-def test_the_default_checkpoint_scores_the_same_in_the_stock_class(trainer_for, family):
-    trainer = trainer_for(family, max_steps=2, mlm_alpha=0.1 * (family != "xlnet"))
+def test_a_pair_checkpoint_scores_the_same_in_the_stock_class(trainer_for, family):
+    trainer = trainer_for(family, layout="pair", max_steps=2, mlm_alpha=0.1 * (family != "xlnet"))
     trainer.train()
     trainer.save_model()
     folder = trainer.args.output_dir
@@ -191,5 +193,5 @@ def test_a_variant_that_packing_would_change_runs_padded(tiny, tmp_path, family,
         transformers.AutoModelForMaskedLM if questions is cloze_questions else transformers.AutoModelForMultipleChoice
     )
     predictor = Predictor(kind.from_config(config), transformers.AutoTokenizer.from_pretrained(tiny(family)))
-    assert "attention_mask" in predictor.collator(questions())
-    assert len(predictor.predict(questions())) == 8
+    assert "attention_mask" in predictor.collator(questions() + SAMPLE[:1])
+    assert len(predictor.predict(questions() + SAMPLE[:1])) == 9

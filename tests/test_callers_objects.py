@@ -111,7 +111,7 @@ def test_the_callers_optimizer_and_frozen_layers_are_respected(stock, args):
 @pytest.mark.parametrize("ours", [False, True])
 @pytest.mark.parametrize("use", ["predictor", "pipeline", "evaluate", "predict", "explain"])
 def test_answering_changes_nothing_of_a_model_in_memory(trainer_for, use, ours):
-    trainer = trainer_for(max_steps=1, bf16=True)
+    trainer = trainer_for(max_steps=1, bf16=True, layout="pair")
     trainer.train()
     trainer.save_model()
     tokenizer, folder, questions = trainer.processing_class, trainer.args.output_dir, mixed_questions()

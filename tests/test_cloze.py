@@ -2,12 +2,13 @@ import pytest
 import torch
 import transformers
 
-from hf_mcqa import DataCollatorForCloze, DataError, ModelError, Predictor, Question
+from hf_mcqa import DataCollatorForCloze, ModelError, Predictor, Question
 from hf_mcqa.batching.tokens import TextTokenizer
+from hf_mcqa.data.blanks import has_blank, split_at_blanks
 from hf_mcqa.tasks.blocks import fill_blocks
 
 from equalities import first_batch
-from tiny import PACKED, SAMPLE, TEXTS, cloze_questions
+from tiny import PACKED, TEXTS
 
 CHOICES = ["water", "the garden", "unbelievably tall trees"]
 
@@ -78,7 +79,27 @@ def encode(folder, *questions, limit=512):
 
 @pytest.mark.parametrize(
     "blank",
-    [" _ ", " ___ ", "_____", " ＿＿ ", " ------- ", " ( ) ", "（　）", " [MASK] ", " <mask> ", "___ ", " (____) "],
+    [
+        " _ ",
+        " ___ ",
+        "_____",
+        " ＿＿ ",
+        " ------- ",
+        " ( ) ",
+        "（\u3000）",
+        " [MASK] ",
+        " <mask> ",
+        "___ ",
+        " (____) ",
+        " ( 1 ) ",
+        " （ ２ ）",
+        " ( A ) ",
+        " [ 12 ] ",
+        " __1__ ",
+        " (1)___ ",
+        " ___(1) ",
+        " __(1)__ ",
+    ],
 )
 def test_every_kind_of_blank_gives_the_same_sequences(tiny, blank):
     _, _, (found, plain) = encode(
@@ -121,16 +142,53 @@ def test_a_long_passage_keeps_what_is_near_its_blank(tiny):
     assert example.cut
 
 
-@pytest.mark.parametrize("stem", ["No blank here.", "Two ___ blanks ___ here."])
-def test_a_masked_lm_refuses_a_question_without_one_blank(tiny, stem):
-    with pytest.raises(DataError, match="exactly one blank"):
-        Predictor.from_pretrained(tiny()).predict(Question(stem, ["a", "b"]))
+@pytest.mark.parametrize(
+    "stem", ["( 1 ) Where is it?", "（　1　）日本の首都は？", "What is f( 2 )?", "See (1) and [2].", "Is x_1 so?"]
+)
+def test_a_number_is_not_always_a_blank(stem):
+    assert not has_blank(Question(stem, ["a", "b"]))
 
 
-def test_the_layout_is_cloze_only_if_every_question_has_a_blank(trainer_for):
-    assert trainer_for(questions=cloze_questions()).model.task.name == "cloze"
-    assert trainer_for(questions=cloze_questions() + SAMPLE[:1]).model.task.name == "pair"
-    assert trainer_for("xlnet", cloze_questions()).model.task.name == "pair"
+def test_a_questions_own_number_stays_text_beside_its_blank():
+    assert split_at_blanks("( 1 ) we ___ it") == ["( 1 ) we ", " it"]
+    assert split_at_blanks("( 1 ) is it") == ["", " is it"]
+
+
+@pytest.mark.parametrize("separator", [" .. ", "...", " … ", " / ", "/", "; ", ", ", " - ", "・", " "])
+def test_several_blanks_are_filled_in_turn(tiny, separator):
+    predictor = Predictor.from_pretrained(tiny("roberta"), dtype="float32", scoring="left_to_right")
+    firsts, seconds = ["live", "unbelievably"], ["water", "gardens"]
+    choices = [separator.join(words) for words in zip(firsts, seconds, strict=True)]
+    (whole,) = predictor.predict(Question("Fish ___ in the ___.", choices))
+    (first,) = predictor.predict(Question("Fish ___ in the ___.", firsts, blank=0))
+    later = predictor.predict([Question(f"Fish {word} in the ___.", seconds) for word in firsts])
+    assert whole.scores == pytest.approx([first.scores[n] + later[n].scores[n] for n in range(2)], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("stem", "sentences", "words"),
+    [
+        ("Fish ___ in water.", ["Fish live in water.", "Fish do not swim in water"], ["live", "do not swim"]),
+        ("Pick one: We eat ___.", ["We eat fish.", "We eat trees."], ["fish", "trees"]),
+    ],
+)
+def test_of_whole_sentences_only_the_words_that_differ_are_filled_in(tiny, stem, sentences, words):
+    _, _, (found, plain) = encode(tiny("roberta"), Question(stem, sentences), Question(stem, words))
+    assert found == plain
+
+
+@pytest.mark.parametrize("stem", ["魚は（　）を泳ぐ。", "魚はどこ?"])
+def test_a_word_that_the_vocabulary_lacks_does_not_get_the_unknown_tokens_score(tiny, stem, caplog):
+    model = transformers.AutoModelForMaskedLM.from_pretrained(tiny("japanese"))
+    tokenizer, question = transformers.AutoTokenizer.from_pretrained(tiny("japanese")), Question(stem, ["水", "鰆"])
+    (usual,) = Predictor(model, tokenizer, dtype="float32", scoring="left_to_right").predict(question)
+    model.get_output_embeddings().bias.data[tokenizer.unk_token_id] += 1
+    (raised,) = Predictor(model, tokenizer, dtype="float32", scoring="left_to_right").predict(question)
+    # In a tree, the choice that stands in the open is read at its own token.
+    own_token = 0.0 if has_blank(question) else 0.2
+    assert raised.scores[1] - raised.scores[0] == pytest.approx(usual.scores[1] - usual.scores[0] + own_token, abs=1e-3)
+    assert usual.to_dict()["unspelled"] == [1]
+    assert "cannot spell, such as '鰆' in question 0" in caplog.text
 
 
 def test_a_model_with_no_trained_mlm_head_is_refused_by_name(tiny, tmp_path, command, questions_file):
@@ -168,7 +226,7 @@ def test_a_fine_tuned_cloze_model_is_a_stock_masked_lm(trainer_for):
 
 
 def test_the_mlm_term_equals_the_stock_loss(trainer_for, tiny):
-    trainer = trainer_for(mlm_alpha=1.0, packing=False)
+    trainer = trainer_for(mlm_alpha=1.0, packing=False, layout="pair")
     masked = first_batch(trainer)["mlm"]
     labels = torch.full_like(masked["input_ids"], -100)
     labels.view(-1)[masked["read_cells"][masked["read_sources"]]] = masked["read_tokens"]
@@ -201,4 +259,4 @@ def test_pretraining_lowers_the_held_out_loss_and_gives_a_starting_model(tiny, c
     assert float(summary["eval_loss"]) < float(summary["eval_loss_before"]) - 0.3
     trained = command("train", "--model_name_or_path", "adapted", "--train_file", questions_file, "--max_steps", 1)
     assert trained.status == 0
-    assert "pair layout" in trained.err
+    assert "cloze layout" in trained.err

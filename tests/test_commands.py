@@ -9,8 +9,9 @@ import openpyxl
 import pytest
 import transformers
 
-from hf_mcqa import ModelError, Predictor, Question, SettingsError, register_pipeline
+from hf_mcqa import ModelError, MultipleChoiceArguments, Predictor, Question, SettingsError, register_pipeline
 from hf_mcqa.cli.program import COMMANDS
+from hf_mcqa.training.data import load_run_data
 
 from tiny import mixed_questions, write_questions
 
@@ -165,7 +166,7 @@ def test_inspect_reports_conflicts_truncation_and_overlap(command, tiny, tmp_pat
     for part in (
         "0 (66.7%), 1 (33.3%)",
         "conflicting: one, two",
-        "longest 34",
+        "longest 38",
         "--max_seq_length 16: 1",
         "overlap: 1 questions",
     ):
@@ -207,3 +208,17 @@ def test_the_pipeline_answers_like_the_predictor(trainer_for):
     expected = [answer.to_dict() for answer in Predictor.from_pretrained(trainer.args.output_dir).predict(rows)]
     assert pipeline(rows) == expected
     assert pipeline(**rows[0]) == pipeline(rows[:1])[0]
+
+
+def test_several_training_files_each_write_answers_their_own_way(train, tmp_path):
+    (tmp_path / "letters.csv").write_text("question,A,B,C,answer\nOne?,a,b,c,C\n")
+    rows = {"texts": ["e", "d"], "numbers": [1, 2]}
+    for name, answers in rows.items():
+        lines = [{"question": f"{name} {answer}?", "choices": ["d", "e", "f"], "answer": answer} for answer in answers]
+        (tmp_path / f"{name}.json").write_text(json.dumps(lines))
+    files = ["letters.csv", "texts.json", "numbers.json"]
+    assert "numbers.json" in train(train_file=files).err.splitlines()[-1]
+    assert train(train_file=files, answer_format="one_based", validation_split=0).status == 0
+    assert "`letters.csv`, `texts.json`, `numbers.json`" in (tmp_path / "run/README.md").read_text()
+    args = MultipleChoiceArguments(train_file=files, answer_format="one_based", validation_split=0)
+    assert [(q.id, q.answer) for q in load_run_data(args).train] == list(zip("01234", "cedde", strict=True))

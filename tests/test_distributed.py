@@ -36,7 +36,8 @@ def launch(*words):
 
 
 @pytest.mark.parametrize("program", [[*DDP, ROOT / "run_multiple_choice.py"], FSDP], ids=["DDP", "FSDP2"])
-def test_two_processes_give_the_update_and_the_answers_of_one(command, tiny, tmp_path, program):
+@pytest.mark.parametrize("pooling", [None, "choice_mean"])
+def test_two_processes_give_the_update_and_the_answers_of_one(command, tiny, tmp_path, program, pooling):
     file = write_questions(tmp_path / "q.jsonl", mixed_questions(11))  # neither a batch nor the processes divide it
     files = dict.fromkeys(("train_file", "validation_file", "unlabeled_file"), file)
     flags = {
@@ -45,7 +46,7 @@ def test_two_processes_give_the_update_and_the_answers_of_one(command, tiny, tmp
         "num_train_epochs": 2,
         "use_cpu": True,
         "bf16": False,
-        "pooling": "choice_mean",
+        "pooling": pooling,
     }
     words = as_words(
         DESCENT | files | flags | {"model_name_or_path": tiny(), "per_device_eval_batch_size": 2, "learning_rate": 0.01}

@@ -90,7 +90,13 @@ def test_kinds_of_question(choices, kind):
 
 
 @pytest.mark.parametrize(
-    ("family", "flags"), [("bert", {}), ("modernbert", {}), ("deberta-v2", {"layout": "joint"}), ("xlnet", {})]
+    ("family", "flags"),
+    [
+        ("bert", {"layout": "pair"}),
+        ("modernbert", {"layout": "pair"}),
+        ("deberta-v2", {"layout": "joint"}),
+        ("xlnet", {}),
+    ],
 )
 def test_multiple_choice_shows_the_chosen_and_the_right_choice(trainer_for, family, flags):
     trainer = trainer_for(family, max_steps=1, **flags)

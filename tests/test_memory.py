@@ -56,7 +56,7 @@ def test_training_keeps_no_dropout_masks(trainer_for):
 def test_batch_tokens_split_a_long_question(tiny, trainer_for, task):
     name, question = tiny(), Question("It is ___ today.", LONG_CHOICES, context=PASSAGE)
     if task != "cloze":
-        trainer = trainer_for(max_steps=1, pooling="choice_mean" if task == "choice_mean" else None)
+        trainer = trainer_for(max_steps=1, pooling="choice_mean" if task == "choice_mean" else "native")
         trainer.train()
         trainer.save_model()
         name = trainer.args.output_dir

@@ -97,18 +97,15 @@ def test_each_method_runs_its_stages(pet, tmp_path, flags, stages):
     assert len(kept) == 2 * ("--keep_members" in flags)
 
 
-@pytest.mark.parametrize(
-    ("task", "questions", "kind"),
-    [("choices", mixed_questions, "MultipleChoice"), ("cloze", cloze_questions, "MaskedLM")],
-)
-def test_pet_serves_questions(pet, tmp_path, task, questions, kind):
+@pytest.mark.parametrize(("task", "questions"), [("choices", mixed_questions), ("cloze", cloze_questions)])
+def test_pet_serves_questions(pet, tmp_path, task, questions):
     train, dev = (
         write_questions(tmp_path / f"{n}.jsonl", part)
         for n, part in enumerate((questions(40)[:30], questions(40)[30:]))
     )
     outcome = pet("--method", "ipet", task=task, train=train, dev=dev)
     assert outcome.status == 0, outcome.err
-    assert json.loads((tmp_path / "out/config.json").read_text())["architectures"] == [f"BertFor{kind}"]
+    assert json.loads((tmp_path / "out/config.json").read_text())["architectures"] == ["BertForMaskedLM"]
 
 
 def test_finished_members_are_kept_and_stale_ones_are_not_used(pet, monkeypatch):

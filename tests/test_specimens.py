@@ -7,6 +7,11 @@ from pathlib import Path
 
 import pytest
 import transformers
+import yaml
+
+from hf_mcqa import MultipleChoiceArguments, MultipleChoiceTrainer
+from hf_mcqa.runs.model_folder import find_saved_settings
+from hf_mcqa.training.data import load_run_data
 
 from equalities import assert_same, contents, saved_weights
 
@@ -55,6 +60,27 @@ def test_a_finished_study_trains_nothing_again(command, expected, batches):
     assert command("study", "study.yaml").status == 0
     assert not batches
     assert_holds(json.loads(report.read_text()), before)
+
+
+def test_a_study_that_gets_more_seeds_goes_on_in_the_layout_it_began_with(command, expected):
+    study = yaml.safe_load(Path("study.yaml").read_text())
+    Path("study.yaml").write_text(yaml.safe_dump(study | {"seeds": 3}, sort_keys=False))
+    assert command("study", "study.yaml").status == 0
+    for setting in Path("runs/study").glob("*/seed-3"):
+        assert find_saved_settings(str(setting)) == find_saved_settings(str(setting.with_name("seed-1")))
+    assert list(Path("runs/study").glob("*/seed-3"))
+
+
+def test_a_program_resumes_its_checkpoint_in_the_layout_it_began_with(expected, batches, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    _, *words = expected["commands"]["lora"].split()
+    args = MultipleChoiceArguments.from_words([*words, "--output_dir", "lora-interrupted"])
+    trainer = MultipleChoiceTrainer(args=args, train_dataset=load_run_data(args).train)
+    assert trainer.model.task.name == "cloze"
+    trainer.train(resume_from_checkpoint=True)
+    trainer.save_model("resumed")
+    assert len(batches) == 3
+    assert_same(saved_weights("resumed"), saved_weights("lora"), 1e-3)
 
 
 def test_pets_members_serve_a_new_classifier(command, expected, batches):

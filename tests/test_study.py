@@ -100,7 +100,7 @@ def test_a_study_survives_a_failed_run_and_resumes(command, tiny, questions_file
     settings["broken"] = {"max_seq_length": 99}
     (tmp_path / "s.json").write_text(json.dumps({"seeds": [3, 4], "common": common, "settings": settings}))
     second = command("study", "s.json")
-    assert (second.status, second.err.count("pair layout")) == (0, 2)
+    assert (second.status, second.err.count("cloze layout")) == (0, 2)
     assert [len(s["scores"]) for s in json.loads((tmp_path / "runs/s/report.json").read_text())["settings"]] == [
         2,
         2,

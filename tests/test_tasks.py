@@ -96,7 +96,7 @@ def test_a_subclass_of_a_collator_affects_training(tiny, tmp_path, changes):
 
     def trainer(collator, questions):
         args = MultipleChoiceArguments(str(tmp_path), max_steps=2, bf16=False, vat_eps=1.0, vat_xi=1.0, **DESCENT)
-        return MultipleChoiceTrainer(tiny(), args, collator, questions)
+        return MultipleChoiceTrainer(tiny(), args.changed(layout=None if collator else "pair"), collator, questions)
 
     biased = trainer(Biased(transformers.AutoTokenizer.from_pretrained(tiny())), mixed_questions())
     assert_same(trained_weights(biased), trained_weights(trainer(None, always_first(mixed_questions()))))
@@ -119,7 +119,8 @@ def test_a_question_is_checked_once_and_tokenized_once(train, tmp_path, monkeypa
     monkeypatch.setattr(Question, "__post_init__", counted_check)
     monkeypatch.setattr(transformers.BertTokenizer, "__call__", counted_encode)
     assert train(train_file=file, max_steps=None, eval_strategy="epoch", vat_eps=1, mlm_alpha=0.1).status == 0
-    assert {(checked.count(q.stem), tokenized.count(q.stem)) for q in SAMPLE[:20]} == {(1, 1)}
+    prompts = [f"Q: {q.stem} A: {q.choices[0]}." for q in SAMPLE[:20]]
+    assert {checked.count(q.stem) for q in SAMPLE[:20]} == set(map(tokenized.count, prompts)) == {1}
 
 
 def test_in_a_large_file_every_truncated_question_is_still_counted(train, tmp_path, monkeypatch):

@@ -58,7 +58,7 @@ def test_vat_reuses_the_clean_passes_dropout_masks(trainer_for, family):
 
 def test_vat_equals_the_textbook_computation(trainer_for):
     trainer = trainer_for(
-        questions=SAMPLE[:4], vat_eps=2.0, vat_xi=0.5, vat_alpha=0.3, vat_symmetric=False, packing=False
+        questions=SAMPLE[:4], vat_eps=2.0, vat_xi=0.5, vat_alpha=0.3, vat_symmetric=False, packing=False, layout="pair"
     )
     batch, network = first_batch(trainer), trainer.model.network
     inputs = {name: batch[name].view(4, 4, -1) for name in ("input_ids", "token_type_ids", "attention_mask")}
@@ -208,7 +208,7 @@ def test_a_subclass_can_add_to_the_loss(trainer_for):
 def test_lora_trains_only_its_adapter_and_the_new_head_and_reloads_in_plain_peft(trainer_for, tiny):
     import peft
 
-    trainer = trainer_for(use_peft=True, max_steps=2, learning_rate=1e-2)
+    trainer = trainer_for(layout="pair", use_peft=True, max_steps=2, learning_rate=1e-2)
     trained = {name for name, weight in trainer.model.named_parameters() if weight.requires_grad}
     assert all("lora_" in name or "modules_to_save" in name for name in trained)
     assert any("pooler" in name for name in trained)
@@ -235,5 +235,7 @@ def test_out_of_memory_names_the_flags_to_change(trainer_for):
 
 
 def test_transformers_own_parser_reads_our_arguments():
-    (args,) = transformers.HfArgumentParser(MultipleChoiceArguments).parse_args_into_dataclasses(["--vat_eps", "2"])
+    words = ["--vat_eps", "2", "--train_file", "a.csv"]
+    (args,) = transformers.HfArgumentParser(MultipleChoiceArguments).parse_args_into_dataclasses(words)
+    assert args.train_file == "a.csv"
     assert (args.vat_eps, args.warmup_steps, args.hub_private_repo) == (2, 0.1, True)

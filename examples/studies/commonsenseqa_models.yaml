@@ -3,6 +3,7 @@ seeds: 3
 common:
   train_file: data/commonsenseqa/train_rand_split.jsonl
   validation_file: data/commonsenseqa/dev_rand_split.jsonl
+  layout: pair
   question_prefix: "Q: "
   choice_prefix: "A: "
   max_seq_length: 80

@@ -4,6 +4,7 @@ common:
   model_name_or_path: tohoku-nlp/bert-base-japanese-v2
   train_file: data/jcommonsenseqa/train-v1.3.json
   validation_file: data/jcommonsenseqa/valid-v1.3.json
+  layout: pair
   max_train_samples: 2502
   max_seq_length: 64
   per_device_train_batch_size: 4

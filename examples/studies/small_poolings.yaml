@@ -8,7 +8,7 @@ common:
   num_train_epochs: 2
   freeze_embeddings: true
 settings:
-  native:
+  native: {pooling: native}
   last4: {pooling: last4}
   choice_mean: {pooling: choice_mean}
   joint: {layout: joint}

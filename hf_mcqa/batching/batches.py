@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from hf_mcqa.batching.examples import Example, Tokens
+from hf_mcqa.batching.examples import TRUNK, Example, Tokens
 from hf_mcqa.batching.packing import Placement, cheapest_rows, fixed_rows, one_per_row, round_up
 
 Batch = dict[str, Any]
@@ -21,11 +21,13 @@ class Batcher:
 
         input_ids, token_type_ids, position_ids    [rows, width]; positions start at 0 in every sequence
         segment_ids                                [rows, width]; which sequence, from 1; 0 on padding
-        branch_ids                                 [rows, width]; trees only
+        branch_ids                                 [rows, width]; only with trees, among which a plain one is all trunk
         attention_mask                             [rows, width]; plain padded batches only
         anchor_cells, sequence_slots               [sequences]
         read_cells                                 [distinct cells that are read]
         read_sources, read_tokens, read_slots, read_weights    [reads]; a source is an index into read_cells
+        normalised_sources                         those at which log-probabilities are read, if there are any
+        read_normalisers                           [reads]; 1 + an index into normalised_sources, or 0
         token_counts                               [Q]
         choice_mask                                [Q, C]; False where a question has fewer choices
 
@@ -72,7 +74,19 @@ class Batcher:
             "token_counts": np.array([example.size for example in examples]),
             "choice_mask": np.arange(choices) < np.array([[example.choices] for example in examples]),
         }
+        is_normalised = np.repeat([e.normalised for e in examples], [len(e.reads) for e in examples])
+        if is_normalised.any():
+            arrays |= self._normalisers(sources, is_normalised, read_count)
         return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+    def _normalisers(self, sources: np.ndarray, is_normalised: np.ndarray, read_count: int) -> dict[str, np.ndarray]:
+        distinct = np.unique(sources[is_normalised])
+        normalisers = np.where(is_normalised, 1 + np.searchsorted(distinct, sources), 0)
+        count = round_up(int(is_normalised.sum()), steps=1) if self.fixed_shapes else len(distinct)
+        return {
+            "normalised_sources": _padded(distinct, count, 0),
+            "read_normalisers": _padded(normalisers, read_count, 0),
+        }
 
     def _place(self, lengths: list[int]) -> Placement:
         if not self.packing:
@@ -89,15 +103,15 @@ class Batcher:
             flat[cells] = values if isinstance(values, np.ndarray) else np.fromiter(chain(*values), np.int64)
             return flat.reshape(placement.rows, placement.width)
 
-        is_tree = bool(sequences[0].branches)
+        has_trees = any(sequence.branches for sequence in sequences)
         grids = {
             "input_ids": grid((sequence.ids for sequence in sequences), self.pad_id),
             "token_type_ids": grid(sequence.types for sequence in sequences),
-            "position_ids": grid((sequence.positions for sequence in sequences) if is_tree else steps),
+            "position_ids": grid((s.positions or range(len(s.ids)) for s in sequences) if has_trees else steps),
             "segment_ids": grid(np.repeat(np.arange(1, len(lengths) + 1), lengths)),
         }
-        if is_tree:
-            grids["branch_ids"] = grid(sequence.branches for sequence in sequences)
+        if has_trees:
+            grids["branch_ids"] = grid(s.branches or (TRUNK,) * len(s.ids) for s in sequences)
         elif not self.packing:
             grids["attention_mask"] = grid(np.ones_like(steps))
         return grids

@@ -1,7 +1,5 @@
 """The collator: questions in, a batch for `ChoiceModel` out."""
 
-import logging
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
@@ -10,11 +8,9 @@ import torch
 from transformers import PreTrainedTokenizerBase
 
 from hf_mcqa.batching.batches import Batch, Batcher
-from hf_mcqa.batching.examples import Cut, Example
+from hf_mcqa.batching.examples import Example
 from hf_mcqa.batching.tokens import TextTokenizer
 from hf_mcqa.data import Question, load_questions
-
-logger = logging.getLogger(__name__)
 
 NO_LABEL = -100
 
@@ -55,15 +51,6 @@ class Collator:
 
     def encode(self, questions: Sequence[Any]) -> list[Example]:
         return self.task.encode(questions, self.tokenize)
-
-
-def report_truncation(cuts: Counter[Cut], total: int, name: str) -> None:
-    """Say how many of `total` questions were shortened, and in which part."""
-    counts = {cut: cuts[cut] for cut in Cut if cut and cuts[cut]}
-    if counts:
-        parts = ", ".join(f"{cut.name.lower()} in {count:,}" for cut, count in counts.items())
-        share = f"{sum(counts.values()):,} of {total:,}"
-        logger.warning("%s: %s questions are longer than --max_seq_length. Shortened: %s.", name, share, parts)
 
 
 def _as_question(row: Mapping[str, Any]) -> Question:

@@ -1,8 +1,11 @@
 """What a task makes of a question: token sequences, and where in them each choice's score is read."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import NamedTuple
+
+TRUNK = 0
 
 
 class Tokens(NamedTuple):
@@ -12,7 +15,7 @@ class Tokens(NamedTuple):
     types: tuple[int, ...]
     #: The position of the token that stands for the whole: [CLS], or a cloze question's blank.
     anchor: int = 0
-    #: Only in a tree: each token's position, and its branch (0 for the trunk).
+    #: Only in a tree: each token's position, and its branch or TRUNK.
     positions: tuple[int, ...] = ()
     branches: tuple[int, ...] = ()
 
@@ -51,8 +54,24 @@ class Example:
     cut: Cut = Cut.NOTHING
     #: The question as running text, where `sequences` are not that: a cloze question with one mask in its blank.
     text: Tokens | None = None
+    #: Whether masked-LM reads are log-probabilities. Plain logits spare the projection onto the whole vocabulary.
+    normalised: bool = False
+    #: The choices that hold a word which the vocabulary lacks.
+    unspelled: tuple[int, ...] = ()
+    #: What each choice puts in the blank of `text`.
+    candidates: Sequence[tuple[int, ...]] = ()
     #: In a part of an example, the number that its first sequence has in the whole.
     first_sequence: int = 0
+
+    @staticmethod
+    def joined(parts: Sequence["Example"], choices: int) -> "Example":
+        """One example whose scores are the sum of these."""
+        whole = replace(parts[0], sequences=[], reads=[], choices=choices, cut=max(part.cut for part in parts))
+        for part in parts:
+            whole.reads += [read._replace(sequence=len(whole.sequences) + read.sequence) for read in part.reads]
+            whole.sequences += part.sequences
+        whole.unspelled = tuple(sorted({choice for part in parts for choice in part.unspelled}))
+        return whole
 
     @property
     def size(self) -> int:
@@ -66,7 +85,7 @@ class Example:
         homes = []
         for number, sequence in enumerate(self.sequences):
             if not parts or parts[-1].size + len(sequence.ids) > most_tokens:
-                parts.append(Example([], [], self.choices, first_sequence=number))
+                parts.append(Example([], [], self.choices, normalised=self.normalised, first_sequence=number))
             parts[-1].sequences.append(sequence)
             homes.append(parts[-1])
         for read in self.reads:

@@ -7,8 +7,6 @@ from os.path import commonprefix
 from typing import NamedTuple
 
 from hf_mcqa.batching.tokens import Ids, TextTokenizer, last
-from hf_mcqa.data import Question
-from hf_mcqa.data.blanks import locate_blank
 
 _NEARBY_LETTERS = 120
 _UNSPACED_SCRIPT = "\u0e00-\u0eff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef"  # Thai, Lao, Japanese, Chinese
@@ -86,17 +84,44 @@ def _isolate_all(tokenize: TextTokenizer, gaps: Sequence[Gap]) -> list[tuple[Ids
     ]
 
 
-def around_blank(question: Question) -> tuple[list[str], Gap, list[str]]:
-    """The blank that is asked about, and before and after it the pieces between a passage's other blanks."""
-    before, after = locate_blank(question)
-    if question.context:
-        before[0] = f"{question.context} {before[0]}"
+class Blank(NamedTuple):
+    """A blank with its candidates, and the text before and after it, in pieces between which other blanks lie."""
+
+    before: list[str]
+    candidates: Sequence[str]
+    after: list[str]
+
+
+def tokenize_blanks(tokenize: TextTokenizer, blanks: Sequence[Blank]) -> list[tuple[Ids, list[Ids], Ids]]:
+    """The tokens before each blank, of its candidates, and after it. Other blanks are one mask each."""
+    texts, mask = list(map(_spaced, blanks)), tokenize.mask_id
+    ids = tokenize(piece for before, _, after in texts for piece in (*before, *after))
+    isolated = tokenize_gaps(tokenize, [gap for _, gap, _ in texts])
+    found = []
+    for (before, _, after), (left, candidates, right) in zip(texts, isolated, strict=True):
+        earlier = tuple(id for piece in before for id in (*ids[piece], mask))
+        later = tuple(id for piece in after for id in (mask, *ids[piece]))
+        found.append((earlier + left, candidates, right + later))
+    return found
+
+
+def fill_in(pieces: Sequence[str], words: Sequence[str]) -> str:
+    """The text with one of `words` between each two of its `pieces`."""
+    text = pieces[0]
+    for word, piece in zip(words, pieces[1:], strict=True):
+        text = text.rstrip() + attach(text, word) + attach(word, piece) + " " * piece[-1:].isspace()
+    return text
+
+
+def _spaced(blank: Blank) -> tuple[list[str], Gap, list[str]]:
+    """The blank's own gap, and the other pieces before and after it, each with the spacing that it needs."""
+    before, choices, after = blank
     # What follows another blank is spaced as if a word stood there.
     left = ("x" if len(before) > 1 else "") + before[-1]
     before = [" ".join(before[0].split()), *(attach("x", piece) for piece in before[1:])]
     right = " ".join(after[0].split())
     candidates = []
-    for choice in question.choices:
+    for choice in choices:
         if not left.strip() and choice.split()[0].islower():
             choice = choice[0].upper() + choice[1:]
         candidates.append(attach(left, choice) + attach(choice, after[0]).removesuffix(right))

@@ -18,4 +18,4 @@ def mask_tokens(text: Tokens, tokenize: TextTokenizer, rng: np.random.Generator)
     others = rng.choice(tokenize.ordinary_ids, len(picked))
     ids[picked] = np.select([fate < _MASKED, fate < _MASKED + _REPLACED], [tokenize.mask_id, others], ids[picked])
     reads = [Read(0, position, text.ids[position], 0, 1.0) for position in picked.tolist()]
-    return Example([text._replace(ids=tuple(ids.tolist()))], reads, choices=1, text=text)
+    return Example([text._replace(ids=tuple(ids.tolist()))], reads, choices=1, text=text, normalised=True)

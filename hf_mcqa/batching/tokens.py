@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from transformers import PreTrainedTokenizerBase
 
-from hf_mcqa.batching.examples import Tokens
+from hf_mcqa.batching.examples import Read, Tokens
 from hf_mcqa.errors import ModelError, SettingsError
 
 Ids = tuple[int, ...]
@@ -19,6 +19,7 @@ Ids = tuple[int, ...]
 _ENTRY_BYTES, _MEMORY_BYTES = 200, 100_000_000
 _UNKNOWN_LIMIT = 0.15
 _FEWEST_LETTERS_TO_JUDGE = 30
+_STAND_INS = 32
 # Neither MeCab nor a fast tokenizer's settings may be used by two threads at once.
 _lock = threading.Lock()
 
@@ -51,6 +52,7 @@ class TextTokenizer:
     def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
         self.tokenizer = tokenizer
         self.special_ids = frozenset(tokenizer.all_special_ids)
+        self.unknown_id = tokenizer.unk_token_id
         self.single, self.pair = self._template("a"), self._template("a", "a")
         self._knows: dict[str, bool] = {}
         self._memory: dict[str, array] = {}
@@ -58,7 +60,7 @@ class TextTokenizer:
         self._spelled_out = {
             id: tuple(piece for part in self._encode([token[:1], token[1:]]) for piece in part)
             for token in tokenizer.all_special_tokens
-            if (id := tokenizer.convert_tokens_to_ids(token)) != tokenizer.unk_token_id
+            if (id := tokenizer.convert_tokens_to_ids(token)) != self.unknown_id
         }
 
     @property
@@ -70,6 +72,18 @@ class TextTokenizer:
     @cached_property
     def ordinary_ids(self) -> np.ndarray:
         return np.setdiff1d(np.arange(len(self.tokenizer)), list(self.special_ids))
+
+    def known(self, read: Read) -> list[Read]:
+        """`read`; or for the unknown token, the mean over tokens from all of the vocabulary. That token's own score is
+        for every missing word together, and would beat most real ones."""
+        if read.token != self.unknown_id:
+            return [read]
+        stand_ins = self.ordinary_ids[:: max(len(self.ordinary_ids) // _STAND_INS, 1)].tolist()
+        return [read._replace(token=id, weight=read.weight / len(stand_ins)) for id in stand_ins]
+
+    def unspelled(self, choices: Sequence[Ids]) -> tuple[int, ...]:
+        """Which of `choices` hold a word that the vocabulary lacks."""
+        return tuple(index for index, ids in enumerate(choices) if self.unknown_id in ids)
 
     def remembering(self) -> Self:
         """A copy that tokenizes no text twice, as far as its memory goes. Training meets each in every epoch."""
@@ -102,7 +116,7 @@ class TextTokenizer:
         for letter, ids in self([letter for letter in counts if letter not in self._knows]).items():
             with _lock:  # a byte-level vocabulary has no unknown token: it falls back to parts of a letter
                 is_in_parts = any("\ufffd" in self.tokenizer.decode([id]) for id in ids)
-            self._knows[letter] = not is_in_parts and self.tokenizer.unk_token_id not in ids
+            self._knows[letter] = not is_in_parts and self.unknown_id not in ids
         share = sum(count for letter, count in counts.items() if not self._knows[letter]) / counts.total()
         if share > _UNKNOWN_LIMIT:
             raise ModelError(

@@ -16,7 +16,7 @@ from hf_mcqa.errors import McqaError
 #: Each command's module and summary. The module has a function of the command's name, and one for its flags.
 COMMANDS = {
     "train": ("training", "fine-tune a model on multiple-choice or cloze questions"),
-    "evaluate": ("answering", "score a trained model, or a plain masked LM on cloze questions"),
+    "evaluate": ("answering", "score a trained model, or a plain masked LM"),
     "predict": ("answering", "answer questions"),
     "convert": ("files", "show how a file is read"),
     "inspect": ("files", "counts, label balance, duplicates and token lengths"),

@@ -9,6 +9,7 @@ from typing import Any
 from hf_mcqa import training
 from hf_mcqa.cli.parser import Parser
 from hf_mcqa.pet.options import PetOptions
+from hf_mcqa.runs.verdict import verdict_lines
 from hf_mcqa.training.options import TrainOptions
 
 _SUMMARY = """train_samples train_runtime train_samples_per_second train_loss
@@ -62,4 +63,5 @@ def _arguments(flags: Namespace) -> Any:
 def _summary(output_dir: Path, metrics: dict[str, Any]) -> Iterator[str]:
     if metrics:  # only the main process has them
         yield from (f"{name:26}{metrics[name]:.6g}\n" for name in _SUMMARY if name in metrics)
+        yield from (f"{line}\n" for line in verdict_lines(metrics))
         yield f"Saved to {output_dir}\n"

@@ -52,9 +52,10 @@ READINGS = {
 
 
 class AnswerReader:
-    """Follows every reading that still fits, row by row."""
+    """Follows every reading that still fits, row by row. One that is `preferred` wins wherever it fits."""
 
-    def __init__(self, answer_format: str | None) -> None:
+    def __init__(self, answer_format: str | None, preferred: str | None = None) -> None:
+        self._preferred = preferred
         self.labels = {name: array("h") for name in ([answer_format] if answer_format else READINGS)}
         self.first_answers: dict[str, str] = {}
 
@@ -75,8 +76,9 @@ class AnswerReader:
         if len(self.first_answers) < 5:
             self.first_answers.setdefault(answer, place)
 
-    def settle(self, preferred: str) -> tuple[array, str]:
-        """Each row's label, and the reading's description. If `preferred` fits, it wins over any other."""
+    def settle(self, usual: str) -> tuple[array, str]:
+        """Each row's label, and the reading's description. If the `usual` one fits, others are no rivals."""
+        preferred = self._preferred if self._preferred in self.labels else usual
         name = preferred if preferred in self.labels else next(iter(self.labels))
         labels = self.labels[name]
         rivals = [other for other in self.labels if self.labels[other] != labels]

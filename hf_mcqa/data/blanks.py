@@ -1,26 +1,40 @@
-"""Where a cloze question's blank is."""
+"""Where a cloze question's blanks are, and what its choices put there."""
 
 import re
+from collections.abc import Sequence
 
 from hf_mcqa.data.question import Question
 from hf_mcqa.errors import DataError
 
-# Only the first kind found in a text counts, so a dash or a snake_case name beside a real blank stays text.
-_KINDS = [
-    re.compile(r"[(（]\s*[_＿]{2,}\s*[)）]|[_＿]{2,}|＿|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])"),
-    re.compile(r"\[MASK\]|<mask>|\[blank\]|<blank>|\{\{?blank\}\}?|@placeholder", re.IGNORECASE),
-    re.compile(r"[(（]\s+[)）]|[\[［]\s+[\]］]|【\s*】|（）|(?<!\w)\(\)"),
-    re.compile(r"-{3,}|[—―－]{3,}|[○〇□]{2,}|\.{5,}"),
-]
+_UNDERSCORES = re.compile(r"[(（]\s*[_＿]{2,}\s*[)）]|[_＿]{2,}|＿|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
+_NAMED = re.compile(r"\[MASK\]|<mask>|\[blank\]|<blank>|\{\{?blank\}\}?|@placeholder", re.IGNORECASE)
+_BRACKETS = re.compile(r"[(（]\s+[)）]|[\[［]\s+[\]］]|【\s*】|（）|(?<!\w)\(\)")
+_DASHES = re.compile(r"-{3,}|[—―－]{3,}|[○〇□]{2,}|\.{5,}")
+_LINE, _NUMBER = r"[_＿]{2,}", r"(?:\d{1,3}|[①-⑳A-ZＡ-Ｚア-ン])"
+_IN_BRACKETS, _SPACED = rf"[(（\[]{_NUMBER}[)）\]]", rf"[(（\[［【]\s+{_NUMBER}\s+[)）\]］】]"
+# __1__, __(1)__, (1)___ and ___(1)
+_NUMBERED_LINE = re.compile(
+    rf"{_LINE}(?:\d{{1,3}}|{_IN_BRACKETS}){_LINE}|{_IN_BRACKETS}{_LINE}|{_LINE}{_IN_BRACKETS}|{_UNDERSCORES.pattern}"
+)
+# ( 1 ), but not f( 1 ). At the very start it numbers the question, unless the sentence goes on from it.
+_NUMBERED_BRACKETS = re.compile(rf"(?<=[^A-Za-z]){_SPACED}|^{_SPACED}(?=\s*[a-z,、はがをにのでとも])")
+#: Only the first kind found in a text counts, so a dash or a snake_case name beside a real blank stays text.
+KINDS = [_NUMBERED_LINE, _NAMED, _BRACKETS, _NUMBERED_BRACKETS, _DASHES]
+UNNUMBERED_KINDS = [_UNDERSCORES, _NAMED, _BRACKETS, _DASHES]
 # Most texts have no blank, and one quick look shows it: each kind above holds one of these.
 _ANY_SIGN = re.compile(r"[_＿\[<{@(（［【—―－○〇□]|---|\.\.\.")
+#: What may stand between the words of a choice that fills several blanks.
+_SEPARATORS = [
+    re.compile(s) for s in (r"(?:\.\s?){2,}|…+|‥", "[/／]", "[;；]", r"\s-+\s|--+|[–—―－]+", "・", "[,，、]", r"\s+")
+]
+_SENTENCE_END = re.compile(r"[.!?:](?=\s|$)|[。！？：\n]")
 
 
-def split_at_blanks(text: str) -> list[str]:
+def split_at_blanks(text: str, kinds: Sequence[re.Pattern[str]] = KINDS) -> list[str]:
     """The text around the blanks: "I ___ it" gives ["I ", " it"]. One piece means that there is no blank."""
     if not _ANY_SIGN.search(text):
         return [text]
-    for kind in _KINDS:
+    for kind in kinds:
         if len(pieces := kind.split(text)) > 1:
             return pieces
     return [text]
@@ -43,3 +57,34 @@ def locate_blank(question: Question) -> tuple[list[str], list[str]]:
         )
     cut = (question.blank or 0) + 1
     return pieces[:cut], pieces[cut:]
+
+
+def fillings(question: Question) -> list[list[str]]:
+    """What each choice puts in each blank that is asked about; nothing if the choices do not fit any blanks.
+
+    >>> fillings(Question("It was ___, so she lit a ___.", ["wet .. spoon", "dark .. lamp"]))
+    [['wet', 'spoon'], ['dark', 'lamp']]
+    >>> fillings(Question("Pick one. We ___ it.", ["We ate it.", "We eated it."]))
+    [['ate'], ['eated']]
+    """
+    blanks = len(split_at_blanks(question.stem)) - 1
+    if question.blank is not None or blanks == 1:
+        before, after = locate_blank(question)
+        return [[choice] for choice in _without_sentence(question.choices, before[-1], after[0])]
+    for separator in _SEPARATORS if blanks else ():
+        split = [[part.strip() for part in separator.split(choice.strip())] for choice in question.choices]
+        if all(len(parts) == blanks and all(parts) for parts in split):
+            return split
+    return []
+
+
+def _without_sentence(choices: Sequence[str], before: str, after: str) -> Sequence[str]:
+    """If every choice repeats the sentence around the blank, only what it has in the blank's place."""
+    start, end = _SENTENCE_END.split(before)[-1].strip(), _SENTENCE_END.split(after)[0].strip()
+    inner = []
+    for choice in choices:
+        text = choice.strip().rstrip(".!?。！？ ")
+        inner.append(text[len(start) : len(text) - len(end)].strip())
+        if not (start + end and inner[-1] and text.startswith(start) and text.endswith(end)):
+            return choices
+    return inner

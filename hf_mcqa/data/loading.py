@@ -3,7 +3,8 @@
 import logging
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
 
@@ -43,12 +44,38 @@ def load_questions(
     if isinstance(source, QuestionSet) and (labels != "required" or source.labelled == len(source)):
         return source
     options = ReadOptions.pick(options).with_flags(**flags)
-    parser, answers = form or RowParser(options), AnswerReader(options.answer_format or _declared_format(source))
+    return _read(source, options, labels, form, AnswerReader(options.answer_format or _declared_format(source)))
+
+
+def load_files(
+    paths: Sequence[str], options: ReadOptions, labels: Labels, form: RecordForm | None = None
+) -> QuestionSet:
+    """The questions of all `paths`, in order. Each of several has its own way of writing answers, so --answer_format
+    only holds for those that it fits."""
+    if len(paths) == 1:
+        return load_questions(paths[0], options, labels=labels, form=form)
+    parts: list[QuestionSet] = []
+    for path in paths:
+        answers = AnswerReader(None, preferred=options.answer_format)
+        parts.append(_read(path, options, labels, form, answers, first_number=sum(map(len, parts))))
+    return QuestionSet(chain(*parts))
+
+
+def _read(
+    source: Source,
+    options: ReadOptions,
+    labels: Labels,
+    form: RecordForm | None,
+    answers: AnswerReader,
+    first_number: int = 0,
+) -> QuestionSet:
+    """Rows with no id are numbered from `first_number`."""
+    parser = form or RowParser(options)
     given: dict[int, int] = {}
 
     def parse() -> Iterator[Question]:
         count = 0
-        for number, (place, item) in enumerate(source_rows(source, options, form)):
+        for number, (place, item) in enumerate(source_rows(source, options, form), first_number):
             try:
                 if isinstance(item, Question):
                     parsed: Iterable = [(item if item.id else _with_id(item, str(number)), None)]

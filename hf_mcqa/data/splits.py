@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from hf_mcqa.data.blanks import split_at_blanks
+from hf_mcqa.data.blanks import UNNUMBERED_KINDS, split_at_blanks
 from hf_mcqa.data.question import Question
 from hf_mcqa.data.store import QuestionSet, chunks
 from hf_mcqa.errors import DataError, SettingsError
@@ -115,6 +115,6 @@ def _digest_chunk(questions: list[Question]) -> Iterable[tuple[int, int, bool]]:
 
 
 def _as_one_text(question: Question) -> str:
-    stem = "_".join(split_at_blanks(question.stem))
+    stem = "_".join(split_at_blanks(question.stem, UNNUMBERED_KINDS))
     parts = question.context, stem, str(question.blank), *sorted(question.choices, key=str.casefold)
     return _BETWEEN_PARTS.join(parts).replace(_BETWEEN_QUESTIONS, "")

@@ -9,12 +9,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from hf_mcqa.data import Question, Source, load_questions
-from hf_mcqa.data.blanks import has_blank
 from hf_mcqa.data.classification import RecordForm
 from hf_mcqa.data.loading import Labels
 from hf_mcqa.data.splits import digests
 from hf_mcqa.data.writing import TABLE_SUFFIXES, as_paths, write_table
-from hf_mcqa.errors import SettingsError
 from hf_mcqa.inference.options import PredictOptions
 from hf_mcqa.inference.output import answer_sheet, check_answers_file, write_plain_answers
 from hf_mcqa.runs.answers import Answer, combine
@@ -96,8 +94,6 @@ def read_for(
     """The models, and `source` as the first of them reads it. No model is loaded, so a bad file fails fast."""
     models = _as_list(models, options)
     questions = load_questions(source, options, labels=labels, form=_form(models[0], options) if models else None)
-    if not models and not all(map(has_blank, questions)):
-        raise SettingsError("Name a trained model with --model_name_or_path. Only cloze questions have a default one.")
     return models or [default_model(questions)], questions
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from hf_mcqa.batching.batches import Batch
 from hf_mcqa.batching.collator import Collator
-from hf_mcqa.batching.examples import Cut, Example, Tokens
+from hf_mcqa.batching.examples import Example, Tokens
 from hf_mcqa.data.store import chunks
 from hf_mcqa.errors import SettingsError
 from hf_mcqa.modeling.devices import explaining_out_of_memory
@@ -42,13 +42,13 @@ class Engine:
         self.batch_tokens = batch_tokens or (1_024 if device.type == "cpu" else 16_384)
         self._most_passes = most_passes
 
-    def stream(self, questions: Iterable[Any]) -> Iterator[tuple[Any, np.ndarray, Cut]]:
-        """Each question with its choices' scores and what was cut from it, in order."""
+    def stream(self, questions: Iterable[Any]) -> Iterator[tuple[Any, np.ndarray, Example]]:
+        """Each question with its choices' scores and its example, in order."""
         for chunk in chunks(questions, _QUESTIONS_IN_MEMORY):
             with explaining_out_of_memory(SettingsError, LESS_MEMORY):
                 examples = self.collator.encode(chunk)
                 scores = self.scores(examples)
-            yield from zip(chunk, scores, (example.cut for example in examples), strict=True)
+            yield from zip(chunk, scores, examples, strict=True)
 
     def scores(self, examples: list[Example]) -> list[np.ndarray]:
         """Each example's scores, by the whole of its task's rule."""

@@ -16,7 +16,6 @@ from hf_mcqa.data.splits import count_overlap, digests
 from hf_mcqa.data.store import chunks
 from hf_mcqa.data.writing import replacing
 from hf_mcqa.inference.options import PredictOptions
-from hf_mcqa.tasks import DEFAULT_TASKS, task_class
 from hf_mcqa.tasks.building import open_source, resolve_task, task_classes
 from hf_mcqa.tasks.options import default_model
 
@@ -76,8 +75,7 @@ def _inspect(name: str, questions: QuestionSet, options: PredictOptions) -> Insp
     conflicts = [group for group in repeated if len({question.answer for question in group} - {None}) > 1]
 
     source = open_source(options.model_name_or_path or default_model(questions), options)
-    kinds = [*task_classes(source, options, questions), task_class(DEFAULT_TASKS[-1])]
-    kind = next(kind for kind in kinds if kind.suits(source.config, questions))
+    kind = task_classes(source, options)[0]
     task = resolve_task(kind, options, source.saved_settings).fit(source.config, questions, trains=True)
     uncut, tokenize = replace(task, max_seq_length=_NO_LIMIT), TextTokenizer(source.tokenizer())
     examples = (example for chunk in chunks(questions, 512) for example in uncut.encode(chunk, tokenize))

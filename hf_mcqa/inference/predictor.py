@@ -2,14 +2,13 @@
 
 import logging
 import os
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from hf_mcqa.batching.collator import Collator, report_truncation
-from hf_mcqa.batching.examples import Cut
+from hf_mcqa.batching.collator import Collator
+from hf_mcqa.batching.flaws import Flaws
 from hf_mcqa.data import Question, Source, load_questions
 from hf_mcqa.errors import SettingsError
 from hf_mcqa.inference.engine import LESS_MEMORY, Engine
@@ -85,11 +84,11 @@ class Predictor:
 
     def stream(self, questions: Sequence[Question]) -> Iterator[Answer]:
         """Like `predict`, in the same memory however many questions there are."""
-        cuts: Counter[Cut] = Counter()
-        for question, scores, cut in self.engine.stream(self.prepare(questions)):
-            cuts[cut] += 1
-            yield Answer.from_scores(question, scores, truncated=bool(cut))
-        report_truncation(cuts, len(questions), "Prediction")
+        flaws = Flaws()
+        for question, scores, example in self.engine.stream(self.prepare(questions)):
+            flaws.add(question, example)
+            yield Answer.from_scores(question, scores, bool(example.cut), example.unspelled)
+        flaws.report("Prediction", len(questions))
 
     def prepare(self, questions: Sequence[Question]) -> Iterable[Question]:
         """Refuse questions that this model cannot answer, before it answers any; add evidence if asked."""

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from transformers import PreTrainedModel
 
 from hf_mcqa.batching.batches import Batch
@@ -53,26 +54,33 @@ def stock_head_outputs(model: "ChoiceModel", steps: Steps, batch: Batch) -> Tens
         return apply_steps(steps, model.network, vectors.to(dtype)[:, None]).flatten(1)
 
 
-def masked_lm_scores(model: "ChoiceModel", batch: Batch, normalised: bool = True) -> Tensor:
-    """The weighted sum of the log-probabilities of each choice's tokens, or if not `normalised` of their logits, which
-    spares the projection onto the whole vocabulary."""
+def masked_lm_scores(model: "ChoiceModel", batch: Batch) -> Tensor:
+    """The weighted sum of each choice's reads: its tokens' logits, or where they are normalised, log-probabilities."""
     network, architecture = model.masked_lm, model.runner.packed_architecture(batch)
     assert network
     cells, sources, tokens = batch["read_cells"], batch["read_sources"], batch["read_tokens"]
+    normalised = batch.get("normalised_sources")
     if architecture and architecture.mlm_transform:
-        decoder = network.get_output_embeddings()
         vectors = apply_steps(architecture.mlm_transform, network, model.runner.vectors(batch, cells))
-        # In bf16 a logit near 20 moves in steps of 0.125, so those that are compared are taken in fp32.
-        values = (vectors.index_select(0, sources).float() * decoder.weight.index_select(0, tokens).float()).sum(-1)
-        if decoder.bias is not None:
-            values = values + decoder.bias.index_select(0, tokens)
-        logits = decoder(vectors) if normalised else None
+        values = _logits_of(tokens, vectors.index_select(0, sources), network)
+        logits = None if normalised is None else network.get_output_embeddings()(vectors.index_select(0, normalised))
     else:
         logits = at_cells(network(**model.runner.inputs(batch)).logits, cells)
         values = logits[sources, tokens].float()
-    if logits is not None and normalised:
-        values = values - logits.float().logsumexp(-1).index_select(0, sources)
+        logits = None if normalised is None else logits.index_select(0, normalised)
+    if logits is not None:
+        normalisers = functional.pad(logits.float().logsumexp(-1), (1, 0))
+        values = values - normalisers.index_select(0, batch["read_normalisers"])
     return sum_by_slot(values * batch["read_weights"], batch["read_slots"], batch)
+
+
+def _logits_of(tokens: Tensor, vectors: Tensor, network: PreTrainedModel) -> Tensor:
+    """The logit of each token at its own vector, in fp32: in bf16 one near 20 moves in steps of 0.125."""
+    decoder, embeddings = network.get_output_embeddings(), network.get_input_embeddings()
+    # One dense gradient for the shared table would undo what the embeddings' sparse one saves.
+    is_sparse = getattr(embeddings, "sparse", False) and decoder.weight is embeddings.weight
+    logits = (vectors.float() * functional.embedding(tokens, decoder.weight, sparse=is_sparse).float()).sum(-1)
+    return logits if decoder.bias is None else logits + decoder.bias.index_select(0, tokens)
 
 
 def sum_by_slot(values: Tensor, slots: Tensor, batch: Batch) -> Tensor:

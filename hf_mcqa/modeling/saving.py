@@ -57,7 +57,7 @@ def weight_files(model: "ChoiceModel") -> list[str]:
 
 
 def save(model: "ChoiceModel", folder: Path, weights: dict[str, Tensor], keep_mlm_head: bool) -> None:
-    weights = _on_cpu(weights)
+    weights = _on_cpu(weights, model)
     write_saved_settings(model.config, model.saved_settings())
     if adapted := model.adapted:
         adapted = copy.deepcopy(adapted).cpu()
@@ -75,10 +75,13 @@ def save(model: "ChoiceModel", folder: Path, weights: dict[str, Tensor], keep_ml
         save_file({name: weights[name].contiguous() for name in names}, folder / HEADS_FILE)
 
 
-def _on_cpu(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """The weights on the CPU, since safetensors cannot read an XLA tensor. Those that are tied stay one tensor."""
-    copies = {id(weight): weight.detach().cpu() for weight in weights.values()}
-    return {name: copies[id(weight)] for name, weight in weights.items()}
+def _on_cpu(weights: dict[str, Tensor], model: "ChoiceModel") -> dict[str, Tensor]:
+    """The weights on the CPU, since safetensors cannot read an XLA tensor. Those that `model` ties are one tensor, even
+    where FSDP has gathered them twice."""
+    own = model.state_dict(keep_vars=True)
+    owners = {name: id(own.get(name, weight)) for name, weight in weights.items()}
+    copies = {owners[name]: weight.detach().cpu() for name, weight in weights.items()}
+    return {name: copies[owner] for name, owner in owners.items()}
 
 
 def restore(model: "ChoiceModel", folder: Path) -> None:

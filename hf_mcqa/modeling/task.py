@@ -1,8 +1,8 @@
 """What a task is: all that differs between one way of scoring choices and another. `hf_mcqa.tasks` has the tasks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import asdict, dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from hf_mcqa.batching.batches import Batch
-from hf_mcqa.batching.examples import Example, Tokens
+from hf_mcqa.batching.examples import TRUNK, Example, Tokens
 from hf_mcqa.batching.tokens import TextTokenizer
 from hf_mcqa.data import Question, ReadOptions, load_questions
 from hf_mcqa.data.loading import Labels
@@ -23,7 +23,18 @@ if TYPE_CHECKING:
 MULTIPLE_CHOICE, MASKED_LM, CLASSIFIER, BARE_ENCODER = "MultipleChoice", "MaskedLM", "SequenceClassification", ""
 #: Gives each example's scores.
 Rescore = Callable[[list[Example]], list[np.ndarray]]
-_COVERAGE_SAMPLE = 200
+_SAMPLE_SIZE = 200
+
+
+def sample_of(questions: Sequence[Any]) -> list[Any]:
+    """Enough of `questions`, evenly spaced, to tell what they are like."""
+    return [questions[index] for index in range(0, len(questions), len(questions) // _SAMPLE_SIZE + 1)]
+
+
+def has_choice_head(config: PreTrainedConfig) -> bool:
+    """Whether a checkpoint's own head gives one score for a pair of texts."""
+    endings = (MULTIPLE_CHOICE, CLASSIFIER) if config.num_labels == 1 else MULTIPLE_CHOICE
+    return any(name.endswith(endings) for name in config.architectures or ())
 
 
 class View(NamedTuple):
@@ -53,7 +64,6 @@ class Task(ABC):
     has_a_view_each: ClassVar[bool] = True
     #: For the model card.
     hub_tag: ClassVar[str] = "multiple-choice"
-    sample_question: ClassVar[str] = "Where do fish live?"
 
     max_seq_length: int = 512
 
@@ -65,14 +75,17 @@ class Task(ABC):
         return load_questions(source, options, labels=labels)
 
     @classmethod
-    def suits(cls, config: PreTrainedConfig, questions: Sequence[Question] | None) -> bool:
-        """Whether to use this task when none is named. `questions` is None if they are not known yet."""
-        return True
+    def suits(cls, config: PreTrainedConfig, flags: Set[str]) -> bool:
+        """Whether to use this task when none is named, and these settings are."""
+        return flags <= {spec.name for spec in fields(cls)}
+
+    def describe(self, questions: Sequence[Any]) -> str:
+        """How it goes about these questions, for the log."""
+        return f"{self.name} layout"
 
     def check(self, questions: Sequence[Any], tokenize: TextTokenizer) -> None:
         """Refuse, before any work, questions that the task cannot use."""
-        sample = [questions[index] for index in range(0, len(questions), len(questions) // _COVERAGE_SAMPLE + 1)]
-        tokenize.check_coverage(text for q in sample for text in (q.context, q.stem, *q.choices))
+        tokenize.check_coverage(text for q in sample_of(questions) for text in (q.context, q.stem, *q.choices))
 
     @abstractmethod
     def encode(self, questions: Sequence[Any], tokenize: TextTokenizer) -> list[Example]:
@@ -105,9 +118,14 @@ class Task(ABC):
         return None
 
     def may_attend(self, batch: Batch) -> Tensor:
-        """Which token may attend to which: [rows, width, width]. Padding sees padding, so that no row is empty."""
+        """Which token may attend to which: [rows, width, width]. Padding sees padding, so that no row is empty. In a
+        tree, the trunk sees every branch, and a branch sees the trunk and itself."""
         segments = batch["segment_ids"]
-        return segments[:, :, None] == segments[:, None, :]
+        allowed = segments[:, :, None] == segments[:, None, :]
+        if "branch_ids" not in batch:
+            return allowed
+        asking, asked = batch["branch_ids"][:, :, None], batch["branch_ids"][:, None, :]
+        return allowed & ((asking == asked) | (asking == TRUNK) | (asked == TRUNK))
 
     @abstractmethod
     def score(self, model: "ChoiceModel", batch: Batch) -> Tensor:
@@ -125,10 +143,6 @@ class Task(ABC):
         """The default. Wider models need smaller steps; so does ALBERT, whose layers share them."""
         rate = 1e-4 if config.hidden_size <= 512 else 3e-5 if config.hidden_size <= 768 else 1e-5
         return max(rate / 2, 1e-5) if config.model_type == "albert" else rate
-
-    def trained(self) -> Self:
-        """This task as it is once training has begun."""
-        return self
 
     def metrics(self, scores: np.ndarray, labels: np.ndarray) -> dict[str, float]:
         """Those of `metric_names` that the trainer does not give itself. A missing label is below 0."""
@@ -159,7 +173,7 @@ class Task(ABC):
 
     def usage(self, name: str) -> str:
         """The model card's example."""
-        question = {"question": self.sample_question, "choices": ["water", "trees"]}
+        question = {"question": "Where do fish live?", "choices": ["water", "trees"]}
         return (
             f"from hf_mcqa import Predictor\n\npredictor = Predictor.from_pretrained({name!r})\n"
             f"(answer,) = predictor.predict([{question}])\nprint(answer.choice, answer.probabilities)"

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from hf_mcqa.data import QuestionSet, load_questions
-from hf_mcqa.data.loading import Labels
+from hf_mcqa.data.loading import Labels, load_files
 from hf_mcqa.data.splits import digests, report_overlap, without_held_out
 from hf_mcqa.errors import SettingsError
 from hf_mcqa.pet.options import PetOptions
@@ -31,7 +31,8 @@ def load_pet_data(task: TaskFile, args: MultipleChoiceArguments, options: PetOpt
         return load_questions(path, args.options, labels=labels, form=task.form) if path else QuestionSet(())
 
     rng = np.random.default_rng(args.seed if args.data_seed is None else args.data_seed)
-    labelled = load(args.train_file if has_labels else None, "required")[: args.max_train_samples]
+    files = args.options.train_files if has_labels else []
+    labelled = load_files(files, args.options, "required", task.form)[: args.max_train_samples]
     if options.num_labeled:
         if options.num_labeled > len(labelled):
             raise SettingsError(f"--num_labeled is {options.num_labeled}, but {args.train_file} has {len(labelled)}.")

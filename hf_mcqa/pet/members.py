@@ -24,6 +24,7 @@ from hf_mcqa.modeling.saving import replacing_model
 from hf_mcqa.pet.options import PetOptions
 from hf_mcqa.pet.patterns import PatternTask
 from hf_mcqa.pet.task_file import Prompt
+from hf_mcqa.runs.identity import LATER_FLAGS
 from hf_mcqa.tasks.building import load_for, open_source
 from hf_mcqa.training.arguments import MultipleChoiceArguments
 from hf_mcqa.training.options import TrainOptions
@@ -36,6 +37,7 @@ _LEARNING_RATE, _LORA_LEARNING_RATE = 1e-5, 1e-4
 _MEMBER_FLAGS: dict[str, Any] = {
     "layout": None,
     "scoring": None,
+    "prompt": None,
     "pooling": None,
     "question_prefix": None,
     "choice_prefix": None,
@@ -47,6 +49,7 @@ _MEMBER_FLAGS: dict[str, Any] = {
     "logging_strategy": "no",
     "eval_on_start": False,
     "load_best_model_at_end": False,
+    "early_stopping_patience": None,
     "disable_tqdm": True,
     "report_to": "none",
     "push_to_hub": False,
@@ -59,7 +62,7 @@ def member_settings(args: MultipleChoiceArguments) -> dict[str, Any]:
     their defaults, so that members keep their names whatever flags come and go."""
     frozen = json.loads(Path(__file__).with_name("member_settings.json").read_text(encoding="utf-8"))
     ours = {name: getattr(args, name) for name in frozen if name in TrainOptions.__dataclass_fields__}
-    return frozen | ours | args.identity()
+    return frozen | ours | {name: value for name, value in args.identity().items() if name not in LATER_FLAGS}
 
 
 class Member(NamedTuple):

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from hf_mcqa.batching.examples import Cut, Example, Read
+from hf_mcqa.batching.examples import Cut, Example
 from hf_mcqa.batching.gaps import Gap, tokenize_gaps
 from hf_mcqa.batching.tokens import Ids, TextTokenizer, share_room
 from hf_mcqa.data import Question
 from hf_mcqa.data.blanks import locate_blank
 from hf_mcqa.errors import SettingsError
 from hf_mcqa.pet.task_file import CHOICE, MASK, SEPARATOR, VERDICTS, Prompt, field_names
-from hf_mcqa.tasks.cloze import Frame, MaskedLmTask, one_pass, probe
+from hf_mcqa.tasks.masked_lm import Frame, MaskedLmTask, one_pass, probe
 
 _SPACES = re.compile(r"\s+")
 
@@ -36,15 +36,11 @@ class PatternTask(MaskedLmTask):
         labels: dict[Ids, str] = {}
         for (label, words), phrases in zip(prompt.verbalizer.items(), frame.candidates, strict=True):
             for word, ids in zip(words, phrases, strict=True):
-                if not ids or tokenize.tokenizer.unk_token_id in ids:
+                if not ids or tokenize.unknown_id in ids:
                     raise SettingsError(f"The model's vocabulary cannot spell the verbalizer's {word!r}.")
                 if labels.setdefault(ids, label) != label:
                     raise SettingsError(f"To this model, {word!r} is the same as the word for {labels[ids]!r}.")
         return replace(task, has_single_tokens=all(len(ids) == 1 for ids in labels))
-
-    @property
-    def normalised(self) -> bool:
-        return not self.has_single_tokens
 
     @property
     def judges_choices(self) -> bool:
@@ -63,22 +59,22 @@ class PatternTask(MaskedLmTask):
         """One text, whose mask each choice fills, or its words do."""
         words = self.prompt.verbalizer
         phrases = [words[choice] if words else [choice] for choice in question.choices]
-        return probe(self._frame(self._fields(question), phrases, tokenize), one_pass, tokenize)
+        return self._probe(self._frame(self._fields(question), phrases, tokenize), tokenize)
 
     def _verdicts(self, question: Question, tokenize: TextTokenizer) -> Example:
         """One text a choice, scored as the word for right less the word for wrong."""
         assert self.prompt.verbalizer
         phrases = [self.prompt.verbalizer[verdict] for verdict in VERDICTS]
         frames = [self._frame(self._fields(question) | {CHOICE: c}, phrases, tokenize) for c in question.choices]
-        whole = Example([], [], len(frames), max(frame.cut for frame in frames), frames[0].text)
-        for choice, frame in enumerate(frames):
-            part = probe(frame, one_pass, tokenize)
-            whole.reads += [
-                Read(len(whole.sequences) + sequence, position, token, choice, -weight if is_wrong else weight)
-                for sequence, position, token, is_wrong, weight in part.reads
+        parts = [self._probe(frame, tokenize) for frame in frames]
+        for choice, part in enumerate(parts):
+            part.reads = [
+                read._replace(choice=choice, weight=-read.weight if read.choice else read.weight) for read in part.reads
             ]
-            whole.sequences += part.sequences
-        return whole
+        return Example.joined(parts, choices=len(parts))
+
+    def _probe(self, frame: Frame, tokenize: TextTokenizer) -> Example:
+        return probe(frame, one_pass, tokenize, normalised=not self.has_single_tokens)
 
     def _fields(self, question: Question) -> dict[str, str]:
         """The text of each field that the pattern uses."""

@@ -25,8 +25,9 @@ from hf_mcqa.runs.metrics import score_task
 from hf_mcqa.tasks.options import default_model
 from hf_mcqa.training.arguments import MultipleChoiceArguments
 from hf_mcqa.training.data import RunData
+from hf_mcqa.training.outputs import train_and_score
 from hf_mcqa.training.pretraining import run_pretraining
-from hf_mcqa.training.run import RunResult, run_in_folder, train_and_score
+from hf_mcqa.training.run import RunResult, run_in_folder
 from hf_mcqa.training.trainer import MultipleChoiceTrainer
 from hf_mcqa.training.unsupported import check_evaluation
 
@@ -36,7 +37,7 @@ logger = logging.getLogger(__name__)
 _FEWEST_DISTILLED_STEPS, _FEWEST_SUPERVISED_STEPS = 125, 50
 _PRETRAINING_LENGTH = 128
 _NOT_FOR_PRETRAINING = """unlabeled_file validation_file test_file max_train_samples learning_rate
-resume_from_checkpoint pooling question_prefix choice_prefix""".split()
+resume_from_checkpoint early_stopping_patience prompt pooling question_prefix choice_prefix""".split()
 
 
 def run_pet(args: MultipleChoiceArguments, options: PetOptions) -> RunResult:
@@ -119,7 +120,7 @@ def _train_classifier(
     )
     if task.form:
         trainer.model.notes["form"] = asdict(task.form)
-    return train_and_score(trainer, place, data)
+    return train_and_score(trainer, place, data, judged=False)
 
 
 def _soft_labelled(pool: Sequence[Question], logits: np.ndarray, temperature: float) -> QuestionSet:

@@ -32,23 +32,33 @@ class Answer:
     scores: list[float]
     #: Whether the question had to be shortened.
     truncated: bool = False
+    #: The indices of the choices that hold a word which the model's vocabulary lacks.
+    unspelled: tuple[int, ...] = ()
 
     @classmethod
-    def from_scores(cls, question: Question, scores: Sequence[float] | np.ndarray, truncated: bool = False) -> "Answer":
+    def from_scores(
+        cls,
+        question: Question,
+        scores: Sequence[float] | np.ndarray,
+        truncated: bool = False,
+        unspelled: tuple[int, ...] = (),
+    ) -> "Answer":
         values = np.asarray(scores[: len(question.choices)], dtype=np.float64)
         if not np.isfinite(values).all():
             raise ModelError(f"The model's scores for question {question.id} are not finite. Try --dtype float32.")
         best = int(values.argmax())
-        return cls(question.id, best, question.choices[best], softmax(values).tolist(), values.tolist(), truncated)
+        probabilities = softmax(values).tolist()
+        return cls(question.id, best, question.choices[best], probabilities, values.tolist(), truncated, unspelled)
 
     def to_dict(self) -> dict[str, Any]:
-        return {
+        row = {
             "id": self.id,
             "prediction": self.prediction,
             "choice": self.choice,
             "probabilities": [float(f"{probability:.7g}") for probability in self.probabilities],
             "truncated": self.truncated,
         }
+        return row | {"unspelled": list(self.unspelled)} if self.unspelled else row
 
 
 def softmax(scores: np.ndarray) -> np.ndarray:
@@ -90,7 +100,8 @@ def combine(question: Question, answers: Sequence[Answer], method: str = "probab
         if method == "vote":
             shares = np.bincount([a.prediction for a in answers], minlength=len(shares)) + 1e-6 * shares
         scores = np.log(shares.clip(_TINY))
-    return Answer.from_scores(question, scores, any(answer.truncated for answer in answers))
+    unspelled = tuple(sorted({choice for answer in answers for choice in answer.unspelled}))
+    return Answer.from_scores(question, scores, any(answer.truncated for answer in answers), unspelled)
 
 
 def predictions_file(folder: Path, split: str) -> Path:

@@ -1,6 +1,6 @@
 """A run's model card."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ class Card(NamedTuple):
     #: What the model is loaded by: its repository, or its folder.
     name: str
     base_model: str
-    data: str | None
+    data: Sequence[str]
     tag: str
     #: An example in Python.
     usage: str
@@ -40,7 +40,7 @@ class Card(NamedTuple):
             template_str=Path(__file__).with_name("card.md").read_text(encoding="utf-8"),
             name=self.name,
             base=_public(self.base_model),
-            data=self.data and _public(self.data),
+            data="`, `".join(map(_public, self.data)),
             signature=_SIGNATURE,
             version=__version__,
             usage=self.usage,

@@ -23,6 +23,11 @@ def checkpoints(folder: Path) -> list[Path]:
     return sorted(steps, key=steps.__getitem__, reverse=True)
 
 
+def last_written(folder: Path) -> Path | None:
+    """The latest checkpoint in `folder` that was written to its end."""
+    return next((path for path in checkpoints(folder) if (path / STATE_FILE).exists()), None)
+
+
 def checkpoint_files(folder: Path) -> list[Path]:
     return [file for checkpoint in checkpoints(folder) for file in sorted(checkpoint.rglob("*")) if file.is_file()]
 

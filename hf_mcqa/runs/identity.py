@@ -12,23 +12,26 @@ Identity = dict[str, Any]
 
 # Flags that choose or read data are absent: the data counts by its contents.
 _DECISIVE = """
-model_name_or_path model_revision layout pooling scoring question_prefix choice_prefix max_seq_length packing
+model_name_or_path model_revision layout pooling scoring prompt question_prefix choice_prefix max_seq_length packing
 evidence_count freeze_embeddings use_peft lora_r lora_alpha lora_dropout
 vat_eps vat_xi vat_alpha vat_steps vat_symmetric mlm_alpha unlabeled_ratio temperature label_smoothing_factor
 num_train_epochs max_steps per_device_train_batch_size gradient_accumulation_steps auto_find_batch_size
 learning_rate lr_scheduler_type lr_scheduler_kwargs warmup_steps weight_decay max_grad_norm
 optim optim_args optim_target_modules adam_beta1 adam_beta2 adam_epsilon
 seed data_seed train_sampling_strategy dataloader_drop_last use_cpu bf16 fp16 tf32
-load_best_model_at_end metric_for_best_model greater_is_better
+load_best_model_at_end metric_for_best_model greater_is_better early_stopping_patience
 """.split()
 _DECISIVE_WITH_A_METRIC = ["eval_strategy", "eval_steps", "eval_delay"]
+#: Flags that format 1 did not know. Its runs ran as if they were None.
+LATER_FLAGS = ("prompt", "early_stopping_patience")
 #: What may differ when a run goes on from its own checkpoint.
 LENGTH = {"num_train_epochs", "max_steps", "starting checkpoint"}
 
 
 def settings_identity(flags: Mapping[str, Any], processes: int) -> Identity:
     """Those of the training `flags` that decide the result, and a stamp of the model and the index that they name."""
-    names = _DECISIVE + (_DECISIVE_WITH_A_METRIC if flags["metric_for_best_model"] else [])
+    has_metric = flags["metric_for_best_model"] or flags["early_stopping_patience"]
+    names = _DECISIVE + (_DECISIVE_WITH_A_METRIC if has_metric else [])
     identity = {name: flags[name] for name in names}
     identity["index"] = flags["index"]
     if flags["model_name_or_path"] and Path(flags["model_name_or_path"]).is_dir():

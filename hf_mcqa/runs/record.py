@@ -11,7 +11,7 @@ from hf_mcqa.data.settings_files import check_format
 from hf_mcqa.data.writing import write_json
 from hf_mcqa.runs.card import CARD_FILE, is_our_card
 from hf_mcqa.runs.checkpoints import checkpoint_files
-from hf_mcqa.runs.identity import Identity
+from hf_mcqa.runs.identity import LATER_FLAGS, Identity
 from hf_mcqa.runs.model_folder import model_files
 
 FORMAT = 2
@@ -74,7 +74,7 @@ def _stamp(file: Path) -> str:
 
 def _from_format_1(stored: dict[str, Any], folder: Path) -> RunRecord:
     """Migrate a record of format 1. It left out the data that a run lacked, and its files are known only by name."""
-    absent = dict.fromkeys(["train data", "validation data", "test data", "unlabeled data", "task"])
+    absent = dict.fromkeys(["train data", "validation data", "test data", "unlabeled data", "task", *LATER_FLAGS])
     identity = absent | stored["identity"]
     names = ["all_results.json", "eval_predictions.jsonl", "test_predictions.jsonl"]
     if identity["task"]:

@@ -8,13 +8,21 @@ from itertools import count
 from pathlib import Path
 
 from hf_mcqa.data.writing import move_over
+from hf_mcqa.runs.learning_curve import CURVE_FILES
 from hf_mcqa.runs.record import RUN_FILE, RunRecord
 
 logger = logging.getLogger(__name__)
 
 _PREFIX = ".unfinished-"
 # No program looks these up by name, so where a user's file has that name, ours takes another.
-_DOCUMENTS = ("README.md", "report.md", "report.png", "labelled_examples.jsonl", "unlabeled_predictions.csv")
+_DOCUMENTS = (
+    "README.md",
+    "report.md",
+    "report.png",
+    "labelled_examples.jsonl",
+    "unlabeled_predictions.csv",
+    *CURVE_FILES,
+)
 
 
 def staging_folders(folder: Path) -> list[Path]:

@@ -15,10 +15,12 @@ from hf_mcqa.data.store import fingerprint
 from hf_mcqa.data.writing import check_apart, write_text
 from hf_mcqa.errors import Interrupted, SettingsError, TrainingError
 from hf_mcqa.options import as_words
+from hf_mcqa.runs.checkpoints import last_written
 from hf_mcqa.study.comparison import compare
 from hf_mcqa.study.plan import Plan, read_plan
 from hf_mcqa.study.report import check_report_files, write_report
 from hf_mcqa.study.runs import Run, find_runs
+from hf_mcqa.tasks.options import ModelOptions
 
 logger = logging.getLogger(__name__)
 
@@ -65,6 +67,8 @@ def run_study(
 
     jobs = [(name, seed) for seed in plan.seeds for name in plan.settings]
     check_report_files(plan.output_dir)
+    # Runs that leave the layout to the default must all have the same one, even if some were made by another release.
+    forerunners: dict[ModelOptions, Path] = {}
     for name, seed in jobs:
         args, data = prepared[name]
         check_apart(plan.output_dir, input_paths(args))
@@ -73,6 +77,10 @@ def run_study(
             raise SettingsError(
                 f"{planned.path} holds {obstacle}. --overwrite trains again the runs that have changed, and no others."
             )
+        if planned.is_finished():
+            forerunners.setdefault(ModelOptions.pick(args), planned.path)
+        elif not planned.obstacle() and (checkpoint := last_written(planned.path)):
+            forerunners.setdefault(ModelOptions.pick(args), checkpoint)
     for number, (name, seed) in enumerate(jobs, 1):
         folder, (args, data) = plan.folder(name, seed), prepared[name]
         try:
@@ -80,7 +88,8 @@ def run_study(
                 logger.info("Run %d of %d: %s, seed %d.", number, len(jobs), name, seed)
                 _failure_file(folder).unlink(missing_ok=True)
                 try:
-                    run_training(args.changed(seed=seed, output_dir=str(folder)), data, reuse_finished=True)
+                    like = forerunners.get(ModelOptions.pick(args))
+                    run_training(args.changed(seed=seed, output_dir=str(folder)), data, reuse_finished=True, like=like)
                 except Interrupted:
                     raise
                 except Exception as error:  # whatever it was, the other runs are still worth having

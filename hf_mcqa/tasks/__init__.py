@@ -15,8 +15,8 @@ TASKS: dict[str, "str | type[Task]"] = {
     "cloze": "hf_mcqa.tasks.cloze:ClozeTask",
     "text": "hf_mcqa.tasks.text:TextTask",
 }
-#: With none named or saved, the first of these that suits the questions and that the model can do.
-DEFAULT_TASKS = ("cloze", "pair")
+#: With none named or saved, the first of these that suits the flags and that the model can do.
+DEFAULT_TASKS = ("cloze", "joint", "pair")
 
 
 def task_class(name: str) -> "type[Task]":

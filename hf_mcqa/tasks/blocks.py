@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from transformers import PreTrainedConfig
 
 from hf_mcqa.batching.examples import Example
 from hf_mcqa.batching.masking import mask_tokens
@@ -15,7 +16,7 @@ from hf_mcqa.data import ReadOptions
 from hf_mcqa.data.corpus import split_sentences
 from hf_mcqa.data.loading import Labels
 from hf_mcqa.data.store import chunks
-from hf_mcqa.tasks.cloze import MaskedLmTask
+from hf_mcqa.tasks.masked_lm import MaskedLmTask
 
 
 def fill_blocks(lines: Iterable[str], tokenize: TextTokenizer, max_length: int) -> Iterator[array]:
@@ -72,6 +73,11 @@ class BlocksTask(MaskedLmTask):
 
     def digests(self, questions: Sequence[array]) -> np.ndarray:
         return np.zeros(0, dtype=np.int64)
+
+    def learning_rate(self, config: PreTrainedConfig) -> float:
+        """Half the usual rate, since the head is already trained. ALBERT's is halved already."""
+        usual = super().learning_rate(config)
+        return usual if config.model_type == "albert" else max(usual / 2, 1e-5)
 
     def metrics(self, scores: np.ndarray, labels: np.ndarray) -> dict[str, float]:
         loss = float(-scores.sum() / max(np.count_nonzero(scores), 1))  # in a short block, no token may be picked

@@ -1,7 +1,7 @@
 """Choosing a model's task, once, and building the model for it."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
@@ -16,6 +16,8 @@ from hf_mcqa.modeling.task import Task
 from hf_mcqa.tasks import DEFAULT_TASKS, task_class
 from hf_mcqa.tasks.options import ModelOptions, TaskOptions
 
+logger = logging.getLogger(__name__)
+
 
 def open_source(name: object, options: ModelOptions) -> ModelSource:
     return ModelSource(str(name), options.model_revision, options.trust_remote_code)
@@ -24,21 +26,23 @@ def open_source(name: object, options: ModelOptions) -> ModelSource:
 def load_model(
     source: ModelSource, options: ModelOptions, questions: Sequence[Any] | None = None, trains: bool = False
 ) -> ChoiceModel:
-    """The model for the task that `options` name, else the one that it saved, else the default for the `questions`."""
-    *preferred, last = task_classes(source, options, questions)
+    """The model for the task that `options` name, else the one that it saved, else the best that it can do."""
+    *preferred, last = task_classes(source, options)
     for kind in preferred:
-        # Flags that only a later task takes are a mistake only if the model can do this one.
-        with suppress(NoMaskedLmHead):
-            model = load_for(kind(), source, options.with_flags(max_seq_length=None), questions, trains)
-            return retask(model, options)
+        try:
+            return load_for(resolve_task(kind, options, {}), source, options, questions, trains)
+        except NoMaskedLmHead:
+            logger.info("%s has no masked-LM head, which the %s layout would start from.", source.name, kind.name)
     return load_for(resolve_task(last, options, source.saved_settings), source, options, questions, trains)
 
 
-def task_classes(source: ModelSource, options: TaskOptions, questions: Sequence[Any] | None) -> Iterator[type[Task]]:
+def task_classes(source: ModelSource, options: TaskOptions) -> list[type[Task]]:
     """The tasks that come into question, the best first."""
     if name := options.layout or source.saved_settings.get("layout"):
-        return iter([task_class(name)])
-    return (kind for kind in map(task_class, DEFAULT_TASKS) if kind.suits(source.config, questions))
+        return [task_class(name)]
+    defaults = list(map(task_class, DEFAULT_TASKS))
+    flags = {name for name, value in options.task_settings().items() if value}
+    return [kind for kind in defaults if kind.suits(source.config, flags)] or defaults[:1]  # which says what is wrong
 
 
 def resolve_task(kind: type[Task], options: TaskOptions, saved: Mapping[str, Any]) -> Task:

@@ -1,191 +1,144 @@
-"""`cloze`: masks in the blank, scored by the pretrained masked-LM head."""
+"""`cloze`: the pretrained masked-LM head answers. Row by row, it fills a blank in place, or is asked in a tree."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+import logging
+from collections.abc import Collection, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from itertools import islice
+from typing import Any, Self
 
 import numpy as np
-from torch import Tensor
 from transformers import PreTrainedConfig
 
-from hf_mcqa.batching.batches import Batch
-from hf_mcqa.batching.examples import Cut, Example, Read, Tokens
-from hf_mcqa.batching.gaps import around_blank, tokenize_gaps
+from hf_mcqa.batching.examples import Cut, Example, Tokens
+from hf_mcqa.batching.gaps import Blank, Gap, fill_in, tokenize_blanks, tokenize_gaps
 from hf_mcqa.batching.tokens import NO_SPECIAL_TOKENS, Ids, Template, TextTokenizer, last, share_room
+from hf_mcqa.batching.truncation import evidence_texts
 from hf_mcqa.data import Question
-from hf_mcqa.data.blanks import has_blank
+from hf_mcqa.data.blanks import fillings, has_blank, locate_blank, split_at_blanks
 from hf_mcqa.data.kinds import question_kind
 from hf_mcqa.errors import DataError
-from hf_mcqa.modeling.heads import masked_lm_scores
-from hf_mcqa.modeling.model import ChoiceModel
-from hf_mcqa.modeling.task import MASKED_LM, MULTIPLE_CHOICE, Rescore, Task, View
+from hf_mcqa.modeling.architectures import find_architecture
+from hf_mcqa.modeling.task import Rescore, has_choice_head, sample_of
+from hf_mcqa.tasks.mask_tree import Asked, mask_tree
+from hf_mcqa.tasks.masked_lm import Frame, MaskedLmTask, left_to_right, neighbours, one_pass, probe, reference
+from hf_mcqa.tasks.prompts import ask, prompt_for
 
-# The second look is for candidates within so many nats of the best. It reads so many tokens, and scores so many.
-_CLOSE, _NEARBY, _NEIGHBOURS = 4.0, 24, 2
+logger = logging.getLogger(__name__)
 
-
-class Frame(NamedTuple):
-    """A text with one mask, at its anchor, and what may stand there: one or more phrases for each choice."""
-
-    text: Tokens
-    candidates: list[list[Ids]]
-    cut: Cut
-
-
-class Probe(NamedTuple):
-    """A masked text, and the token to read at one position of it. Equal texts are run once."""
-
-    masked: Ids
-    position: int
-    token: int
-    weight: float
-
-
-#: From the text with a candidate filled in, and the candidate's span, to the probes that score it.
-Rule = Callable[[Ids, range, TextTokenizer], Iterator[Probe]]
-
-
-def _masked(ids: Ids, start: int, stop: int, tokenize: TextTokenizer) -> Ids:
-    return ids[:start] + (tokenize.mask_id,) * (stop - start) + ids[stop:]
-
-
-def left_to_right(ids: Ids, span: range, tokenize: TextTokenizer) -> Iterator[Probe]:
-    """The sum over the candidate's tokens, each read with those before it revealed."""
-    for position in span:
-        yield Probe(_masked(ids, position, span.stop, tokenize), position, ids[position], 1.0)
-
-
-def one_pass(ids: Ids, span: range, tokenize: TextTokenizer) -> Iterator[Probe]:
-    """The mean over the candidate's tokens, all masked at once."""
-    masked = _masked(ids, span.start, span.stop, tokenize)
-    return (Probe(masked, position, ids[position], 1 / len(span)) for position in span)
-
-
-def reference(ids: Ids, span: range, tokenize: TextTokenizer) -> Iterator[Probe]:
-    """The mean of the candidate's tokens at a single mask. It goes with plain logits, and no special tokens."""
-    masked = (*ids[: span.start], tokenize.mask_id, *ids[span.stop :])
-    return (Probe(masked, span.start, ids[position], 1 / len(span)) for position in span)
-
-
-def neighbours(ids: Ids, span: range, tokenize: TextTokenizer) -> Iterator[Probe]:
-    """The sum over the tokens beside the filled-in candidate, each masked in turn."""
-    for position in (*range(span.start - _NEIGHBOURS, span.start), *range(span.stop, span.stop + _NEIGHBOURS)):
-        if 0 <= position < len(ids) and ids[position] not in tokenize.special_ids:
-            yield Probe(_masked(ids, position, position + 1, tokenize), position, ids[position], 1.0)
-
-
-def probe(frame: Frame, rule: Rule, tokenize: TextTokenizer) -> Example:
-    """The example that scores a frame's candidates by `rule`."""
-    ids, types, blank = frame.text.ids, frame.text.types, frame.text.anchor
-    numbers: dict[Ids, int] = {}
-    reads = []
-    for choice, phrases in enumerate(frame.candidates):
-        for phrase in phrases:
-            filled = ids[:blank] + phrase + ids[blank + 1 :]
-            for masked, position, token, weight in rule(filled, range(blank, blank + len(phrase)), tokenize):
-                sequence = numbers.setdefault(masked, len(numbers))
-                reads.append(Read(sequence, position, token, choice, weight / len(phrases)))
-    sequences = []
-    for masked in numbers:
-        added = (types[blank],) * (len(masked) - len(ids))
-        sequences.append(Tokens(masked, types[:blank] + added + types[blank:]))
-    return Example(sequences, reads, len(frame.candidates), frame.cut, frame.text)
-
-
-@dataclass(frozen=True)
-class MaskedLmTask(Task):
-    """What the tasks that read the pretrained masked-LM head share."""
-
-    shares_sequences = True
-    read_from = "the blank"
-    has_a_view_each = False
-    hub_tag = "fill-mask"
-    sample_question = "Fish live in ___."
-
-    @property
-    def stock_class(self) -> str:
-        return MASKED_LM
-
-    @property
-    def normalised(self) -> bool:
-        """Whether it reads log-probabilities, and not plain logits."""
-        return True
-
-    def score(self, model: ChoiceModel, batch: Batch) -> Tensor:
-        return masked_lm_scores(model, batch, self.normalised)
-
-    def learning_rate(self, config: PreTrainedConfig) -> float:
-        """Half the usual rate, since the head is already trained. ALBERT's is halved already."""
-        usual = super().learning_rate(config)
-        return usual if config.model_type == "albert" else max(usual / 2, 1e-5)
-
-    def view(self, model: ChoiceModel, example: Example, choice: int) -> View:
-        assert example.text
-        return View(example.text, [example.text.anchor])
+# The second look is for candidates within so many nats of the best, and reads so many tokens on each side.
+_CLOSE, _NEARBY = 4.0, 24
+# In place, each token of a choice costs a pass over the whole text, and their sum favours the short. So in bytes, a
+# choice is filled in up to the first length, or after a long passage up to the second. Trained models depend on these.
+_SHORT_CHOICE, _SHORTEST_CHOICE, _LONG_PASSAGE = 32, 12, 400
 
 
 @dataclass(frozen=True)
 class ClozeTask(MaskedLmTask):
     name = "cloze"
+    reads_evidence = True
 
-    #: None is in_context, the most accurate rule, until the model is trained by left_to_right.
-    scoring: str | None = None
+    scoring: str = "auto"
+    #: None is the default for each question's language.
+    prompt: str | None = None
+    #: Whether the architecture can read no trees, so that each branch is a sequence of its own.
+    unfolds_trees: bool = False
 
     @classmethod
-    def suits(cls, config: PreTrainedConfig, questions: Sequence[Question] | None) -> bool:
-        if questions is None:
-            return not any(name.endswith(MULTIPLE_CHOICE) for name in config.architectures or ())
-        return bool(questions) and all(map(has_blank, questions))
+    def suits(cls, config: PreTrainedConfig, flags: Set[str]) -> bool:
+        return super().suits(config, flags) and not has_choice_head(config)
 
-    @property
-    def normalised(self) -> bool:
-        return self.scoring != "reference"
+    def fit(self, config: PreTrainedConfig, questions: Sequence[Question], trains: bool) -> Self:
+        architecture = find_architecture(config)
+        return replace(self, unfolds_trees=not (architecture and architecture.mlm_transform))
 
-    def trained(self) -> Self:
-        return replace(self, scoring=self.scoring or "left_to_right")
+    def saved_settings(self) -> dict[str, Any]:
+        return {name: value for name, value in super().saved_settings().items() if name != "unfolds_trees"}
+
+    def describe(self, questions: Sequence[Question]) -> str:
+        ways = {
+            "in the blank" if self._uses_blanks(q) else f"in {prompt_for(q, self.prompt)!r}"
+            for q in sample_of(questions)
+        }
+        return f"cloze layout (its masked-LM head answers {' or '.join(sorted(ways))})"
 
     def check(self, questions: Sequence[Question], tokenize: TextTokenizer) -> None:
-        if odd := next((question for question in questions if not has_blank(question)), None):
-            raise DataError(
-                f"Question {odd.id} ({odd.stem[:60]!r}) does not have exactly one blank, such as ___, and this model "
-                "can only fill blanks. For other questions, fine-tune one with hf-mcqa train."
-            )
+        if self.prompt and questions and all(map(self._uses_blanks, questions)):
+            logger.warning("The prompt is not used: each of these questions has a blank of its own.")
         super().check(questions, tokenize)
 
     def encode(self, questions: Sequence[Question], tokenize: TextTokenizer) -> list[Example]:
-        rule = {"one_pass": one_pass, "reference": reference}.get(self.scoring or "", left_to_right)
-        return [probe(frame, rule, tokenize) for frame in self.frames(questions, tokenize)]
+        is_filled = list(map(self._is_filled_in, questions))
+        filled = self._fill_in([q for q, flag in zip(questions, is_filled, strict=True) if flag], tokenize)
+        trees = self._trees([q for q, flag in zip(questions, is_filled, strict=True) if not flag], tokenize)
+        return [next(filled if flag else trees) for flag in is_filled]
 
-    def frames(self, questions: Sequence[Question], tokenize: TextTokenizer) -> list[Frame]:
-        template, mask = self._template(tokenize), tokenize.mask_id
-        texts = [around_blank(question) for question in questions]
-        ids = tokenize(piece for before, _, after in texts for piece in (*before, *after))
-        isolated = tokenize_gaps(tokenize, [gap for _, gap, _ in texts])
-        frames = []
-        for question, (before, _, after), (left, candidates, right) in zip(questions, texts, isolated, strict=True):
-            # A passage's other blanks are one mask each.
-            left = tuple(id for piece in before for id in (*ids[piece], mask)) + left
-            right += tuple(id for piece in after for id in (mask, *ids[piece]))
-            room = self.max_seq_length - template.size - max(map(len, candidates))
-            if room < 2 or not all(candidates):
-                problem = "is too long for --max_seq_length" if room < 2 else "has no tokens"
-                raise DataError(f"Question {question.id}: a choice {problem}.")
-            keep_left, keep_right = share_room([len(left), len(right)], room)
-            text = _with_mask(template, last(left, keep_left), mask, right[:keep_right])
-            cut = Cut.PASSAGE if len(left) + len(right) > room else Cut.NOTHING
-            frames.append(Frame(text, [[phrase] for phrase in candidates], cut))
-        return frames
+    def _uses_blanks(self, question: Question) -> bool:
+        return has_blank(question) or self._is_filled_in(question)
+
+    def _is_filled_in(self, question: Question) -> bool:
+        """Whether the question is scored in place, by the --scoring rule."""
+        words = fillings(question)
+        if not words or any(question.evidence):
+            return False
+        most_bytes = _SHORTEST_CHOICE if len(question.context.encode()) > _LONG_PASSAGE else _SHORT_CHOICE
+        return self.scoring != "auto" or all(len(word.encode()) <= most_bytes for parts in words for word in parts)
+
+    def _fill_in(self, questions: list[Question], tokenize: TextTokenizer) -> Iterator[Example]:
+        rule = {"one_pass": one_pass, "reference": reference}.get(self.scoring, left_to_right)
+        turns = list(map(_blanks_in_turn, questions))
+        found = iter(tokenize_blanks(tokenize, [blank for blanks in turns for blank, _ in blanks]))
+        for question, blanks in zip(questions, turns, strict=True):
+            parts = []
+            for (_, scored), (left, candidates, right) in zip(blanks, islice(found, len(blanks)), strict=True):
+                text, cut = self._text(question, left, candidates, right, tokenize)
+                frame = Frame(text, _only(scored, candidates), cut)
+                parts.append(probe(frame, rule, tokenize, normalised=rule is not reference))
+            if len(parts) == 1:
+                yield replace(parts[0], candidates=candidates)
+            else:
+                yield Example.joined(parts, len(question.choices))
+
+    def _text(
+        self, question: Question, left: Ids, candidates: list[Ids], right: Ids, tokenize: TextTokenizer
+    ) -> tuple[Tokens, Cut]:
+        """As much of the text around a blank as leaves room for each of its candidates."""
+        template = NO_SPECIAL_TOKENS if self.scoring == "reference" else tokenize.single
+        _require_tokens(question, candidates)
+        room = self.max_seq_length - template.size - max(map(len, candidates))
+        if room < 2:
+            raise DataError(f"Question {question.id}: a choice is too long for --max_seq_length.")
+        keep_left, keep_right = share_room([len(left), len(right)], room)
+        text = _with_mask(template, last(left, keep_left), tokenize.mask_id, right[:keep_right])
+        return text, Cut.PASSAGE if len(left) + len(right) > room else Cut.NOTHING
+
+    def _trees(self, questions: list[Question], tokenize: TextTokenizer) -> Iterator[Example]:
+        """The masks stand in a question's blank if it has one, and else in the prompt."""
+        askings = {index: ask(q, self.prompt) for index, q in enumerate(questions) if not has_blank(q)}
+        in_prompts = iter(tokenize_gaps(tokenize, [Gap(a.left, a.choices, a.right) for a in askings.values()]))
+        in_blanks = iter(tokenize_blanks(tokenize, [_own_blank(q) for q in questions if has_blank(q)]))
+        texts = []
+        for index, question in enumerate(questions):
+            opening, passage = askings[index][:2] if index in askings else ("", question.context)
+            texts.append([opening, passage, *evidence_texts(question)])
+        ids = tokenize(text for own in texts for text in own)
+        for index, question in enumerate(questions):
+            opening_ids, passage_ids, *evidence = (ids[text] for text in texts[index])
+            left, choices, right = next(in_prompts if index in askings else in_blanks)
+            _require_tokens(question, choices)
+            asked = Asked(opening_ids, passage_ids, left, choices, evidence, right)
+            yield mask_tree(asked, tokenize, self.max_seq_length, self.unfolds_trees)
 
     def revise(
         self, examples: list[Example], scores: list[np.ndarray], tokenize: TextTokenizer, rescore: Rescore
     ) -> list[np.ndarray]:
-        """By in_context, the probability of a question's close candidates is shared anew among them."""
-        if self.scoring not in (None, "in_context"):
+        """By in_context, the probability of a blank's close candidates is shared anew among them."""
+        if self.scoring not in ("auto", "in_context"):
             return scores
         looks = []
         for example, row in zip(examples, scores, strict=True):
-            close = np.flatnonzero(row > row.max() - _CLOSE)
-            if len(close) > 1 and (look := _second_look(example, close.tolist(), tokenize)).reads:
+            close = [c for c in range(len(example.candidates)) if row[c] > row.max() - _CLOSE]
+            close = [c for c in close if c not in example.unspelled]
+            if len(close) > 1 and (look := _second_look(example, close, tokenize)).reads:
                 looks.append((row, close, look))
         for (row, close, _), added in zip(looks, rescore([look for _, _, look in looks]), strict=True):
             revised = row[close] + added[close]
@@ -193,12 +146,42 @@ class ClozeTask(MaskedLmTask):
         return scores
 
     def groups(self, question: Question, tokenize: TextTokenizer) -> dict[str, str]:
-        (frame,) = self.frames([question], tokenize)
-        is_single = all(len(phrase) == 1 for (phrase,) in frame.candidates)
+        if not has_blank(question):
+            return {}
+        ((_, candidates, _),) = tokenize_blanks(tokenize, [_own_blank(question)])
+        is_single = all(len(ids) == 1 for ids in candidates)
         return {"Kind": question_kind(question.choices), "Choices": "one token" if is_single else "several tokens"}
 
-    def _template(self, tokenize: TextTokenizer) -> Template:
-        return tokenize.single if self.normalised else NO_SPECIAL_TOKENS
+
+def _own_blank(question: Question) -> Blank:
+    """A question's one blank, without its passage."""
+    before, after = locate_blank(question)
+    return Blank(before, [word for (word,) in fillings(question)], after)
+
+
+def _blanks_in_turn(question: Question) -> list[tuple[Blank, Collection[int]]]:
+    """Each blank to score, and for which choices: after the first, a choice has its own words in the earlier ones."""
+    passage, everyone = f"{question.context} " if question.context else "", range(len(question.choices))
+    if has_blank(question):
+        (first, *others), candidates, after = _own_blank(question)
+        return [(Blank([passage + first, *others], candidates, after), everyone)]
+    pieces, words = split_at_blanks(question.stem), fillings(question)
+    turns: list[tuple[Blank, Collection[int]]] = []
+    for turn, candidates in enumerate(zip(*words, strict=True)):
+        for scored in [[choice] for choice in everyone] if turn else [list(everyone)]:
+            before = passage + fill_in(pieces[: turn + 1], words[scored[0]][:turn])
+            turns.append((Blank([before], candidates, pieces[turn + 1 :]), scored))
+    return turns
+
+
+def _only(scored: Collection[int], candidates: Sequence[Ids]) -> list[list[Ids]]:
+    """A frame's candidates, where only some choices are to be scored."""
+    return [[ids] if choice in scored else [] for choice, ids in enumerate(candidates)]
+
+
+def _require_tokens(question: Question, choices: list[Ids]) -> None:
+    if not all(choices):
+        raise DataError(f"Question {question.id}: a choice has no tokens.")
 
 
 def _with_mask(template: Template, left: Ids, mask: int, right: Ids) -> Tokens:
@@ -212,8 +195,4 @@ def _second_look(example: Example, contenders: Collection[int], tokenize: TextTo
     specials_before, specials_after = map(len, tokenize.single.specials)
     left, right = ids[specials_before:blank], ids[blank + 1 : len(ids) - specials_after]
     text = _with_mask(tokenize.single, last(left, _NEARBY), tokenize.mask_id, right[:_NEARBY])
-    candidates = [
-        [tuple(read.token for read in example.reads if read.choice == choice)] if choice in contenders else []
-        for choice in range(example.choices)
-    ]
-    return probe(Frame(text, candidates, example.cut), neighbours, tokenize)
+    return probe(Frame(text, _only(contenders, example.candidates), example.cut), neighbours, tokenize)

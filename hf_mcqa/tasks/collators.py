@@ -47,6 +47,8 @@ class DataCollatorForCloze(UsersCollator):
     [CLS] I [MASK] it [SEP]           reads "ate"
     [CLS] I [MASK] [MASK] it [SEP]    reads "have"
     [CLS] I have [MASK] it [SEP]      reads "eaten"
+
+    A question with no blank is asked through the `prompt`.
     """
 
     def __init__(
@@ -55,5 +57,6 @@ class DataCollatorForCloze(UsersCollator):
         max_seq_length: int | None = None,
         scoring: str = "left_to_right",
         packing: bool = True,
+        prompt: str | None = None,
     ) -> None:
-        super().__init__(tokenizer, packing, "cloze", max_seq_length=max_seq_length, scoring=scoring)
+        super().__init__(tokenizer, packing, "cloze", max_seq_length=max_seq_length, scoring=scoring, prompt=prompt)

@@ -1,6 +1,5 @@
 """The flags that choose a model and its task. Reading them does not load torch."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from itertools import islice
@@ -9,10 +8,10 @@ from typing import Any
 from hf_mcqa.data import Question
 from hf_mcqa.options import Options, option
 from hf_mcqa.tasks import TASKS
+from hf_mcqa.tasks.prompts import ENGLISH_PROMPT, KANA, parse_prompt
 
 ENGLISH_MODEL = "FacebookAI/roberta-base"
 JAPANESE_MODEL = "tohoku-nlp/bert-base-japanese-v3"
-_KANA = re.compile("[ぁ-んァ-ン]")
 
 
 @dataclass(frozen=True)
@@ -21,8 +20,9 @@ class TaskOptions(Options):
 
     layout: str | None = option(
         None,
-        "pair: one sequence a choice. joint: the stem once, then every choice. cloze: masks in the blank. text: "
-        "classification, where each choice names a class. Default: cloze if every question has a blank, else pair.",
+        "cloze: the pretrained masked-LM head answers, in the blank or in --prompt. joint: a new head; the stem once, "
+        "then every choice. pair: a new head; one sequence a choice. text: classification, where each choice names a "
+        "class. Default: the first of these that the model can do.",
         TASKS.keys(),
     )
     pooling: str | None = option(
@@ -30,14 +30,24 @@ class TaskOptions(Options):
     )
     scoring: str | None = option(
         None,
-        "The cloze rule. Default: in_context for a plain masked LM, left_to_right once it is trained.",
-        ("in_context", "left_to_right", "one_pass", "reference"),
+        "How a blank is filled. Default: auto, which is in_context unless the choices are long.",
+        ("auto", "in_context", "left_to_right", "one_pass", "reference"),
+    )
+    prompt: str | None = option(
+        None,
+        "How a masked LM is asked a question with no blank: a text with {question}, {answer} and perhaps {context}. "
+        f"Default: {ENGLISH_PROMPT!r}, or the like in Japanese.",
     )
     question_prefix: str | None = option(None, 'Text put before each question, such as "Q: ".')
     choice_prefix: str | None = option(None, 'Text put before each choice, such as "A: ".')
     max_seq_length: int | None = option(
         None, "Most tokens in a question with one choice. Default: the model's limit, up to 512.", minimum=8
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.prompt is not None:
+            parse_prompt(self.prompt)
 
     def task_settings(self) -> dict[str, Any]:
         """The settings of the task that were given."""
@@ -60,5 +70,5 @@ def default_model(questions: Iterable[Question]) -> str:
 
 
 def default_model_for(texts: Sequence[str]) -> str:
-    japanese = sum(bool(_KANA.search(text)) for text in texts)
+    japanese = sum(bool(KANA.search(text)) for text in texts)
     return JAPANESE_MODEL if japanese > len(texts) / 2 else ENGLISH_MODEL

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from hf_mcqa.batching.batches import Batch
-from hf_mcqa.batching.examples import Cut, Example, Read, Tokens
-from hf_mcqa.batching.tokens import Ids, TextTokenizer, last, share_room
+from hf_mcqa.batching.examples import Example, Read, Tokens
+from hf_mcqa.batching.tokens import TextTokenizer
+from hf_mcqa.batching.truncation import Parts, evidence_texts, truncate
 from hf_mcqa.data import Question
 from hf_mcqa.modeling import heads
 from hf_mcqa.modeling.encoder import at_cells
@@ -18,15 +18,6 @@ from hf_mcqa.modeling.model import ChoiceModel
 from hf_mcqa.modeling.task import BARE_ENCODER, MULTIPLE_CHOICE, Task, View
 
 _LAST_LAYERS = 4
-
-
-class _Parts(NamedTuple):
-    """A question's tokens: what stands before the choices, each choice, and each choice's evidence."""
-
-    first: Ids
-    choices: list[Ids]
-    evidence: list[Ids]
-    cut: Cut
 
 
 @dataclass(frozen=True)
@@ -47,15 +38,18 @@ class PairTask(Task):
         room = self.max_seq_length - tokenize.pair.size
         examples = []
         for (passage, stem), choices, evidence in texts:
-            parts = _truncate(ids[passage], ids[stem], [ids[c] for c in choices], [ids[e] for e in evidence], room)
-            pairs = [tokenize.pair.fill(parts.first, c + e) for c, e in zip(parts.choices, parts.evidence, strict=True)]
+            whole = Parts(ids[passage], ids[stem], [ids[c] for c in choices], [ids[e] for e in evidence])
+            parts = truncate(whole, room)
+            first = parts.passage + parts.stem
+            pairs = [tokenize.pair.fill(first, c + e) for c, e in zip(parts.choices, parts.evidence, strict=True)]
             specials_before = len(tokenize.pair.specials[0]) + len(tokenize.pair.specials[1])
-            sequences, places = self.arrange(pairs, specials_before + len(parts.first))
+            sequences, places = self.arrange(pairs, specials_before + len(first))
             reads = []
             for choice, (sequence, start) in enumerate(places):
                 length = max(len(parts.choices[choice]), 1)
                 reads += [Read(sequence, start + step, 0, choice, 1 / length) for step in range(length)]
-            examples.append(Example(sequences, reads, len(choices), parts.cut))
+            unspelled = tokenize.unspelled(parts.choices)
+            examples.append(Example(sequences, reads, len(choices), parts.cut, unspelled=unspelled))
         return examples
 
     def arrange(self, pairs: list[Tokens], start: int) -> tuple[list[Tokens], list[tuple[int, int]]]:
@@ -64,11 +58,10 @@ class PairTask(Task):
 
     def _texts(self, question: Question) -> tuple[list[str], list[str], list[str]]:
         space = " " if question.context and question.stem else ""
-        evidence = question.evidence or [()] * len(question.choices)
         return (
             [question.context, space + self.question_prefix + question.stem],
             [self.choice_prefix + choice for choice in question.choices],
-            ["".join(f" {sentence}" for sentence in sentences) for sentences in evidence],
+            evidence_texts(question),
         )
 
     @property
@@ -98,22 +91,3 @@ class PairTask(Task):
             return super().view(model, example, choice)
         tokens = example.sequences[choice]
         return View(tokens, model.runner.pooled_positions(tokens) if self.pooling == "native" else [tokens.anchor])
-
-
-def _truncate(passage: Ids, stem: Ids, choices: list[Ids], evidence: list[Ids], room: int) -> _Parts:
-    """Shorten evidence, then the passage, then the longer of stem and choice. All choices see the same text."""
-    longest = max(map(len, choices))
-    no_evidence: list[Ids] = [()] * len(choices)
-    spare = room - len(stem) - longest
-    if spare >= len(passage):
-        spare -= len(passage)
-        cut = Cut.EVIDENCE if max(map(len, evidence)) > spare else Cut.NOTHING
-        return _Parts(passage + stem, choices, [ids[:spare] for ids in evidence], cut)
-    if spare >= 0:
-        return _Parts(passage[:spare] + stem, choices, no_evidence, Cut.PASSAGE)
-    # The stem gives way down to a quarter of the room before any choice does.
-    fair_share, _ = share_room([len(stem), longest], room)
-    stem = last(stem, max(room - longest, fair_share // 2, 1))  # what is asked stands at the end
-    choice_room = room - len(stem)
-    cut = Cut.CHOICE if longest > choice_room else Cut.STEM
-    return _Parts(stem, [ids[:choice_room] for ids in choices], no_evidence, cut)

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import torch
 from transformers import TrainingArguments
+from transformers.trainer_utils import IntervalStrategy, SaveStrategy
 from transformers.training_args import OptimizerNames
 from transformers.utils import is_torch_xla_available
 
@@ -23,6 +24,7 @@ from hf_mcqa.training.unsupported import check_given, check_resolved
 
 logger = logging.getLogger(__name__)
 
+_LOGGING_STEPS = 50
 _OurFlags: Any = thawed(TrainOptions)
 
 
@@ -37,7 +39,9 @@ class MultipleChoiceArguments(_OurFlags, TrainingArguments):
     warmup_steps: float = option(0.1, "Steps of warm-up, or below 1 their share of the run.", minimum=0)
     weight_decay: float = option(0.01, "AdamW's weight decay.", minimum=0)
     bf16: bool | None = option(None, "Default: on where the hardware has it natively.")
-    logging_steps: float = option(50, "Steps between logs, or below 1 their share of the run.", minimum=0)
+    logging_steps: float | None = option(
+        None, "Steps between logs, or below 1 their share of the run. Default: 50, or fewer in a short run.", minimum=0
+    )
     save_total_limit: int | None = option(1, "Checkpoints to keep. With 1, a finished run keeps none.")
     train_sampling_strategy: str = option("random", "random, or sequential.")
     resume_from_checkpoint: str | None = field(default=None, metadata={"nargs": "?", "const": True})
@@ -48,6 +52,11 @@ class MultipleChoiceArguments(_OurFlags, TrainingArguments):
         check_options(self)
         check_given(self)
         self.output_dir_was_given = self.output_dir is not None
+        self.logging_steps_was_given = self.logging_steps is not None
+        if self.logging_steps is None:
+            self.logging_steps = _LOGGING_STEPS
+        files = self.options.train_files
+        self.train_file: str | list[str] | None = files[0] if len(files) == 1 else files or None
         self._choose_precision()
         # Columns are read by our collators; a NaN loss must be seen; DDP would trip over VAT's several passes.
         self.remove_unused_columns = self.logging_nan_inf_filter = self.ddp_find_unused_parameters = False
@@ -103,6 +112,7 @@ class MultipleChoiceArguments(_OurFlags, TrainingArguments):
     def changed(self, **changes: Any) -> Self:
         """A copy with some flags changed, checked like a new one."""
         changes.setdefault("output_dir", self.output_dir if self.output_dir_was_given else None)
+        changes.setdefault("logging_steps", self.logging_steps if self.logging_steps_was_given else None)
         return replace(self, **changes)
 
     def with_output_dir(self, folder: Path) -> Self:
@@ -110,6 +120,17 @@ class MultipleChoiceArguments(_OurFlags, TrainingArguments):
         duplicate = copy.copy(self)
         duplicate.output_dir, duplicate.output_dir_was_given = str(folder), True
         return duplicate
+
+    def evaluate_for_early_stopping(self) -> None:
+        """Set what --early_stopping_patience needs, and the user has left unset."""
+        if self.eval_strategy == "no":
+            self.eval_strategy: IntervalStrategy = IntervalStrategy.EPOCH
+        if self.metric_for_best_model is None:
+            self.metric_for_best_model: str = "accuracy"
+            self.greater_is_better = True
+        if not self.load_best_model_at_end:
+            self.load_best_model_at_end: bool = True
+            self.save_strategy = SaveStrategy.BEST
 
     @classmethod
     def own_copy(cls, args: TrainingArguments | None) -> Self:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hf_mcqa.data import QuestionSet, load_questions
-from hf_mcqa.data.loading import SAMPLE_TRAIN, SAMPLE_VALIDATION, Labels
+from hf_mcqa.data.loading import SAMPLE_TRAIN, SAMPLE_VALIDATION, Labels, load_files
 from hf_mcqa.data.splits import hold_out
 from hf_mcqa.data.store import fingerprint
 from hf_mcqa.data.writing import as_paths
@@ -52,7 +52,9 @@ def load_run_data(args: MultipleChoiceArguments) -> RunData:
     def load(source: Any, labels: Labels) -> QuestionSet | None:
         return None if source is None else load_questions(source, args.options, labels=labels)
 
-    training, held = load(train, "required"), load(validation, "required")
+    files = args.options.train_files
+    training = load_files(files, args.options, "required") if files else load(train, "required")
+    held = load(validation, "required")
     if training and held is None and args.validation_split:
         seed = DEFAULT_SPLIT_SEED if args.data_seed is None else args.data_seed
         training, held = hold_out(training, args.validation_split, seed, read_trained_on(args.model_name_or_path))
@@ -67,8 +69,8 @@ def load_run_data(args: MultipleChoiceArguments) -> RunData:
 
 def input_paths(args: MultipleChoiceArguments) -> list[Path]:
     """The files and folders that a run reads its questions from."""
-    names = ("train_file", "validation_file", "test_file", "unlabeled_file", "dataset_name", "index")
-    return as_paths(getattr(args, name) for name in names)
+    names = ("validation_file", "test_file", "unlabeled_file", "dataset_name", "index")
+    return as_paths([*args.options.train_files, *(getattr(args, name) for name in names)])
 
 
 def _load_dataset(args: MultipleChoiceArguments) -> Any:

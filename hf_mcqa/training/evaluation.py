@@ -89,9 +89,7 @@ class EvaluatingTrainer(CheckpointingTrainer):
         return losses.sum() / (batch["labels"] != NO_LABEL).sum().clamp(min=1)
 
     def default_metrics(self, prediction: EvalPrediction) -> dict[str, float]:
-        # Trainer pads narrower batches with the value that also marks a missing label.
-        scores = np.where(prediction.predictions == NO_LABEL, -np.inf, prediction.predictions)
-        return self.choice_model.task.metrics(scores, prediction.label_ids)
+        return self.choice_model.task.metrics(without_padding(prediction.predictions), prediction.label_ids)
 
     def sample_answers(self, questions: Sequence[Any]) -> tuple[list[list[float]], list[int | None]]:
         """Each question's probabilities and its label, with no word to the callbacks. Every process answers all."""
@@ -103,6 +101,19 @@ class EvaluatingTrainer(CheckpointingTrainer):
             probabilities += [row[:choices] for row, choices in rows]
             labels += [None if label == NO_LABEL else label for label in batch["labels"].tolist()]
         return probabilities, labels
+
+    def _sum_across_processes(self, values: Tensor) -> Tensor:
+        return self.accelerator.reduce(values, "sum") if self.args.world_size > 1 else values
+
+    def _most_across_processes(self, number: int) -> int:
+        if self.args.world_size == 1:
+            return number
+        return int(self.accelerator.gather(torch.tensor([int(number)], device=self.args.device)).max())
+
+
+def without_padding(scores: np.ndarray) -> np.ndarray:
+    """Trainer pads narrower batches with the value that also marks a missing label. Here, no such choice can win."""
+    return np.where(scores == NO_LABEL, -np.inf, scores)
 
 
 def _with_questions(collator: Collator, questions: Sequence[Any]) -> Batch:

@@ -91,6 +91,6 @@ def diverged(symptom: str, args: MultipleChoiceArguments) -> TrainingError:
 def collapse_message(step: int, args: MultipleChoiceArguments) -> str:
     return (
         f"The run has collapsed: at step {step} the model has learned nothing, and its answers hardly depend on the "
-        f"question. Try more questions or epochs, another --learning_rate (it was {args.learning_rate:g}), --layout "
-        "joint or another --seed, and check the labels. --stop_on_collapse false accepts such a run."
+        f"question. Try more questions or epochs, another --learning_rate (it was {args.learning_rate:g}), another "
+        "--layout or --seed, and check the labels. --stop_on_collapse false accepts such a run."
     )

@@ -1,14 +1,13 @@
 """How a trainer takes in questions: it adds their evidence, keeps held-out ones apart, and meets problems early."""
 
 import logging
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from hf_mcqa.batching.collator import Collator, report_truncation
-from hf_mcqa.batching.examples import Cut
+from hf_mcqa.batching.collator import Collator
+from hf_mcqa.batching.flaws import Flaws
 from hf_mcqa.data import QuestionSet
 from hf_mcqa.data.splits import report_overlap
 from hf_mcqa.data.store import chunks
@@ -38,6 +37,11 @@ class Intake:
                 "%s has no list of the questions that it was trained on. Any that are scored here flatter it.",
                 model.name_or_path,
             )
+
+    def switch_to(self, model: ChoiceModel, collator: Collator) -> None:
+        """Serve `model`, which takes the place of the one that was prepared."""
+        model.notes = self._model.notes
+        self._model, self._collator = model, collator
 
     def prepare(self, source: Any) -> Any:
         """`source` as the model is to read it; None for None."""
@@ -80,12 +84,15 @@ class Intake:
         if isinstance(questions, QuestionSet):  # a token takes a byte or more
             sizes = enumerate(questions.sizes)
             indices = [index for index, size in sizes if index < _ALWAYS_SURVEYED or size > task.max_seq_length]
-        cuts: dict[int, Cut] = {}
+        flaws, truncated = Flaws(), set()
         for chunk in chunks(indices, 512):
-            examples = self._collator.encode([questions[index] for index in chunk])
-            cuts |= {index: example.cut for index, example in zip(chunk, examples, strict=True) if example.cut}
-        report_truncation(Counter(cuts.values()), len(questions), name)
-        return set(cuts)
+            surveyed = [questions[index] for index in chunk]
+            for index, question, example in zip(chunk, surveyed, self._collator.encode(surveyed), strict=True):
+                flaws.add(question, example)
+                if example.cut:
+                    truncated.add(index)
+        flaws.report(name, len(questions))
+        return truncated
 
     def _note_evidence(self, training: Sequence[Any] | None) -> None:
         """Note in the model whether it reads evidence: as it did, unless it is about to be trained."""

@@ -13,7 +13,10 @@ _SHORTEST_PROBE = 0.01
 
 @dataclass(frozen=True)
 class TrainOptions(EvidenceOptions, ReadOptions, ModelOptions):
-    train_file: str | None = option(None, "A file or folder of questions. With no data named, a small sample is used.")
+    # In this order, transformers' own parser reads it too.
+    train_file: list[str] | str | None = option(
+        None, "One or more files or folders of questions. With no data named, a small sample is used."
+    )
     validation_file: str | None = option(None, "Questions to evaluate on.")
     test_file: str | None = option(None, "Questions to answer after training; labels are optional.")
     unlabeled_file: str | None = option(None, "Questions for VAT and the masked-LM loss; labels are ignored.")
@@ -24,6 +27,9 @@ class TrainOptions(EvidenceOptions, ReadOptions, ModelOptions):
     )
     max_train_samples: int | None = option(None, "Use only the first N training questions.", minimum=1)
     max_eval_samples: int | None = option(None, "Use only the first N validation questions.", minimum=1)
+    early_stopping_patience: int | None = option(
+        None, "Stop after so many evaluations in a row with no gain, and keep the best checkpoint.", minimum=1
+    )
     overwrite: bool = option(False, "Replace the run in --output_dir.")
 
     vat_eps: float = option(0.0, "Length of VAT's perturbation of each sequence; 0 turns VAT off.", minimum=0)
@@ -57,6 +63,12 @@ class TrainOptions(EvidenceOptions, ReadOptions, ModelOptions):
             )
         if self.dataset_name and self.train_file:
             raise SettingsError("Name either --dataset_name or --train_file, not both.")
+
+    @property
+    def train_files(self) -> list[str]:
+        if isinstance(self.train_file, list | tuple):
+            return list(self.train_file)
+        return [self.train_file] if self.train_file else []
 
     @property
     def uses_vat(self) -> bool:

@@ -39,11 +39,15 @@ def prepare_model(
     questions: Sequence[Any],
     trains: bool,
     optimizer: torch.optim.Optimizer | None,
+    collator: object = None,
 ) -> Prepared:
+    """If nothing else names a layout, the user's own `collator` does."""
     loan = None
     if given is None or isinstance(given, str | os.PathLike):
         source = open_source(given or options.model_name_or_path or default_model(questions), options)
         tokenizer = tokenizer or source.tokenizer()
+        if isinstance(collator, UsersCollator) and not (options.layout or source.saved_settings):
+            options = options.with_flags(layout=collator.options.layout)
         model = load_model(source, options, questions, trains)
     else:
         loan = Loan(given, options, questions, trains, same_parameters=optimizer is not None)

@@ -15,7 +15,8 @@ from hf_mcqa.tasks.options import default_model_for
 from hf_mcqa.training.arguments import MultipleChoiceArguments
 from hf_mcqa.training.data import DEFAULT_SPLIT_SEED, RunData
 from hf_mcqa.training.options import TrainOptions
-from hf_mcqa.training.run import RunResult, run_in_folder, train_and_score
+from hf_mcqa.training.outputs import train_and_score
+from hf_mcqa.training.run import RunResult, run_in_folder
 from hf_mcqa.training.trainer import MultipleChoiceTrainer
 
 _SAMPLE_LINES = 200
@@ -25,17 +26,18 @@ def run_pretraining(
     args: MultipleChoiceArguments, lines: Iterable[str] | None = None, reuse_finished: bool = False
 ) -> RunResult:
     """Continue masked-LM training on `--train_file`, or on `lines`."""
-    if lines is None and args.train_file is None:
+    if lines is None and not args.train_file:
         raise SettingsError("Name a text file, or a folder of them, with --train_file.")
     if args.options.uses_vat or args.unlabeled_file or args.test_file or args.index:
         raise SettingsError("Pretraining takes no --vat_eps, --unlabeled_file, --test_file or --index.")
-    lines = list(_lines(args.train_file, args.options) if lines is None else lines)
+    lines = list(_lines(args.options.train_files, args.options) if lines is None else lines)
     sample = [line for line in lines[:: len(lines) // _SAMPLE_LINES + 1] if line]
     args = args.changed(
         model_name_or_path=args.model_name_or_path or default_model_for(sample),
         max_seq_length=args.max_seq_length or BlocksTask.max_seq_length,
         layout=None,
         scoring=None,
+        prompt=None,
         mlm_alpha=1.0,
     )
     options = args.options
@@ -45,11 +47,11 @@ def run_pretraining(
 
     training = list(fill_blocks(lines, tokenize, task.max_seq_length))
     if len(training) < 2:
-        text = options.train_file or "The text"
+        text = ", ".join(map(str, options.train_files)) or "The text"
         raise DataError(f"{text} fills fewer than two sequences. Add text, or lower --max_seq_length.")
     held = []
     if options.validation_file:
-        held = list(fill_blocks(_lines(options.validation_file, options), tokenize, task.max_seq_length))
+        held = list(fill_blocks(_lines([options.validation_file], options), tokenize, task.max_seq_length))
     if not held and options.validation_split:
         random.Random(DEFAULT_SPLIT_SEED).shuffle(training)
         cut = min(max(1, round(options.validation_split * len(training))), len(training) - 1)
@@ -59,12 +61,13 @@ def run_pretraining(
     def work(args: MultipleChoiceArguments, place: Workplace) -> dict[str, Any]:
         model = load_for(task, source, options)
         trainer = MultipleChoiceTrainer(model, args, None, data.train, data.validation or None, tokenize.tokenizer)
-        before = {"eval_loss_before": trainer.evaluate()["eval_loss"]} if data.validation else {}
-        return train_and_score(trainer, place, data, before)
+        return train_and_score(trainer, place, data)
 
     # Stored runs know pretraining by this layout.
     return run_in_folder(args, data.identity | {"layout": "cloze"}, work, reuse_finished)
 
 
-def _lines(path: str, options: TrainOptions) -> Iterator[str]:
-    return (line for file in corpus_files(Path(path).expanduser()) for line in read_lines(file, options))
+def _lines(paths: Iterable[str], options: TrainOptions) -> Iterator[str]:
+    for path in paths:
+        for file in corpus_files(Path(path).expanduser()):
+            yield from read_lines(file, options)

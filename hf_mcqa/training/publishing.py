@@ -44,7 +44,7 @@ class PublishingTrainer(Trainer):
         if args.use_peft:
             shown += ["lora_r", "lora_alpha"]
         settings = model.task.saved_settings() | {flag: getattr(args, flag) for flag in shown}
-        data = args.dataset_name or args.train_file
+        data = [args.dataset_name] if args.dataset_name else args.options.train_files
         return Card(name, model.name_or_path, data, model.task.hub_tag, model.task.usage(name), settings, metrics)
 
     def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NoReturn
@@ -11,6 +12,7 @@ from typing import Any, NoReturn
 import torch
 from accelerate.utils import send_to_device
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 from transformers import PreTrainedTokenizerBase, TrainingArguments, set_seed
 from transformers.trainer_utils import TrainOutput
@@ -20,19 +22,20 @@ from hf_mcqa.batching.collator import NO_LABEL, Collator
 from hf_mcqa.data import Source
 from hf_mcqa.data.splits import without_held_out
 from hf_mcqa.errors import Interrupted, McqaError, SettingsError, TrainingError
-from hf_mcqa.inference.engine import Engine
-from hf_mcqa.modeling.devices import explaining_out_of_memory, find_dtype, run_pending
+from hf_mcqa.modeling.devices import explaining_out_of_memory, run_pending
 from hf_mcqa.modeling.model import ChoiceModel
 from hf_mcqa.modeling.speedups import EMBEDDING_GRADIENT, speed_up
 from hf_mcqa.modeling.task import Task
 from hf_mcqa.runs.answers import have_collapsed
+from hf_mcqa.runs.checkpoints import last_written
 from hf_mcqa.training.arguments import MultipleChoiceArguments
-from hf_mcqa.training.evaluation import EvaluatingTrainer
+from hf_mcqa.training.following import FollowingTrainer
 from hf_mcqa.training.graphs import StepGraphs, why_not_capturable
 from hf_mcqa.training.health import Collapsed, HealthCheck, collapse_message, diverged, is_smoke_run
 from hf_mcqa.training.intake import Intake
 from hf_mcqa.training.interruption import Stop, StopOnSignal
 from hf_mcqa.training.losses import cross_entropy, targets_of
+from hf_mcqa.training.pacing import EarlyStopping, FrequentLogs
 from hf_mcqa.training.preparation import GivenModel, freeze_unused, prepare_collator, prepare_model
 from hf_mcqa.training.sampling import DropoutSeeds, StepCollator, Tickets, TicketSampler
 from hf_mcqa.training.unsupported import check_evaluation
@@ -48,7 +51,7 @@ _LESS_MEMORY = (
 )
 
 
-class MultipleChoiceTrainer(EvaluatingTrainer):
+class MultipleChoiceTrainer(FollowingTrainer):
     """A `Trainer` for questions with choices.
 
     `model` may be a name, a folder or a stock transformers model; each data set a path, a `datasets.Dataset`, a
@@ -71,6 +74,8 @@ class MultipleChoiceTrainer(EvaluatingTrainer):
     ) -> None:
         args = MultipleChoiceArguments.own_copy(args)
         self.options = options = args.options
+        if options.early_stopping_patience:
+            args.evaluate_for_early_stopping()
         for name in ("model_init", "compute_loss_func"):
             if kwargs.get(name):
                 raise SettingsError(f"{name} is not supported. Pass a model's name, or override compute_loss.")
@@ -89,7 +94,12 @@ class MultipleChoiceTrainer(EvaluatingTrainer):
         set_seed(args.seed)  # a new head's weights
         known = training or next(iter(held_out.values()), ())
         optimizer, _ = kwargs.get("optimizers", (None, None))
-        ours, tokenizer, self._loan = prepare_model(model, processing_class, options, known, bool(training), optimizer)
+        prepare = partial(
+            prepare_model, model, processing_class, questions=known, trains=bool(training), optimizer=optimizer
+        )
+        ours, tokenizer, self._loan = prepare(options, collator=data_collator)
+        chose_layout = not (options.layout or data_collator or isinstance(model, nn.Module))
+        self._prepare_again = prepare if chose_layout else None
         check_evaluation(args, list(held_out), None if "compute_metrics" in kwargs else ours.task.metric_names)
         fixed_shapes = args.device.type == "xla" or (options.cuda_graphs and args.device.type == "cuda")
         collator = prepare_collator(ours, tokenizer, data_collator, fixed_shapes)
@@ -105,17 +115,13 @@ class MultipleChoiceTrainer(EvaluatingTrainer):
         with _as_settings_error(""):
             super().__init__(ours, args, collator, self.intake.training, validation, tokenizer, **kwargs)
 
-        self.choice_model = ours
-        ours.is_sharded = self.is_fsdp_enabled
-        most_passes = self._most_across_processes if self.is_fsdp_enabled else int
-        self.engine = Engine(ours, collator, args.device, find_dtype(args.dtype, args.device), most_passes=most_passes)
+        self._install(ours, collator)
         self.adversary = VirtualAdversary(options, args.seed)
         self.dropout = DropoutSeeds(args.device, args.seed, args.process_index)
         self.signals = StopOnSignal(args, self.accelerator.gather)
         self.health = HealthCheck(args, self._sum_across_processes, self.has_collapsed)
-        self.add_callback(self.signals)
-        self.add_callback(self.health)
-        self._truncated: set[int] | None = None
+        for callback in (FrequentLogs(), EarlyStopping(), self.signals, self.health):
+            self.add_callback(callback)
         self._graphs: StepGraphs | None = None
 
     def compute_loss(
@@ -176,6 +182,10 @@ class MultipleChoiceTrainer(EvaluatingTrainer):
     def train(self, resume_from_checkpoint: str | Path | bool | None = None, *args: Any, **kwargs: Any) -> TrainOutput:
         """As in `Trainer`. A signal raises `Interrupted`, and a model that has learned nothing `TrainingError`: both
         once there is a checkpoint."""
+        if resume_from_checkpoint is True:
+            self.follow(last_written(Path(self.args.output_dir)))
+        elif resume_from_checkpoint:
+            self.follow(Path(resume_from_checkpoint).expanduser())
         self.survey_training_data()
         is_plain = self.args.world_size == 1 and not self.args.torch_compile  # else gradients must be dense
         with (
@@ -215,7 +225,6 @@ class MultipleChoiceTrainer(EvaluatingTrainer):
 
     def _prepare_to_train(self, checkpoint: str | None) -> None:
         args, model = self.args, self.choice_model
-        model.task = model.task.trained()
         self.intake.note_training(checkpoint)
         self.dropout = DropoutSeeds(args.device, args.seed, args.process_index)
         if self._loan:
@@ -227,6 +236,10 @@ class MultipleChoiceTrainer(EvaluatingTrainer):
             else:
                 self._graphs = StepGraphs(self, super().training_step)
         if args.world_size > 1 and not self.is_fsdp_enabled:
+            if not any(isinstance(module, DistributedDataParallel) for module in self.model_wrapped.modules()):
+                # After an evaluation accelerate takes the model for prepared, and each process would train alone.
+                self.model_wrapped = self.model
+                self.model._is_accelerate_prepared = False
             freeze_unused(model, send_to_device(self._step_collator()([0]), args.device))
 
     def _stop_with_checkpoint(self) -> NoReturn:
@@ -313,14 +326,6 @@ class MultipleChoiceTrainer(EvaluatingTrainer):
     def _step_collator(self) -> StepCollator:
         data = self.train_dataset, self.unlabeled_dataset
         return StepCollator(self.data_collator, *data, self.options, self.args.seed, self.choice_model.task.has_choices)
-
-    def _sum_across_processes(self, values: Tensor) -> Tensor:
-        return self.accelerator.reduce(values, "sum") if self.args.world_size > 1 else values
-
-    def _most_across_processes(self, number: int) -> int:
-        if self.args.world_size == 1:
-            return number
-        return int(self.accelerator.gather(torch.tensor([int(number)], device=self.args.device)).max())
 
 
 @contextmanager

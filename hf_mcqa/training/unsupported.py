@@ -93,7 +93,7 @@ def check_resolved(args: TrainingArguments) -> None:
 def check_evaluation(args: TrainingArguments, sets: Collection[str], metrics: Collection[str] | None) -> None:
     """`sets` names the validation sets, "" for a single one. `metrics` are the names that evaluation gives on each, or
     None if the user's own `compute_metrics` decides."""
-    if not sets and (args.eval_strategy != "no" or args.eval_on_start):
+    if not sets and (args.eval_strategy != "no" or args.eval_on_start or args.early_stopping_patience):
         raise SettingsError(
             "Evaluating during training needs validation questions; test questions never choose a checkpoint. Name a "
             "--validation_file, or hold some out with --validation_split."

@@ -17,6 +17,8 @@ Rescore = Callable[[Tensor], Tensor]
 _NOISE_VECTORS = 1_024
 # Large enough that fp16 gradients do not underflow on their way back, small enough that they do not overflow.
 _GRADIENT_SCALE = 64.0
+# So much of the last direction is kept, which is all that a sequence with no gradient has.
+_TRACE = 1e-12
 
 
 def unit_per_sequence(vectors: Tensor, batch: Batch) -> Tensor:
@@ -81,7 +83,7 @@ class VirtualAdversary:
             scores = rescore(probe)
             slope = _rescaled(scores.detach().softmax(-1) - answers, answers)
             refined = unit_per_sequence(torch.autograd.grad(scores, probe, slope)[0], batch)
-            direction = torch.where(refined.any(-1, keepdim=True), refined, direction)
+            direction = unit_per_sequence(refined + _TRACE * direction, batch)
         return direction
 
     def random_direction(self, batch: Batch, size: int) -> Tensor:
