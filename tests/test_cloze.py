@@ -4,7 +4,7 @@ import transformers
 
 from hf_mcqa import DataCollatorForCloze, ModelError, Predictor, Question
 from hf_mcqa.batching.tokens import TextTokenizer
-from hf_mcqa.data.blanks import has_blank, split_at_blanks
+from hf_mcqa.data.blanks import fillings, has_blank, split_at_blanks
 from hf_mcqa.tasks.blocks import fill_blocks
 
 from equalities import first_batch
@@ -143,7 +143,8 @@ def test_a_long_passage_keeps_what_is_near_its_blank(tiny):
 
 
 @pytest.mark.parametrize(
-    "stem", ["( 1 ) Where is it?", "（　1　）日本の首都は？", "What is f( 2 )?", "See (1) and [2].", "Is x_1 so?"]
+    "stem",
+    ["( 1 ) Where is it?", "（　1　）日本の首都は？", "What is f( 2 )?", "See (1) and [2].", "Is x_1 so?", "H_{2}O?"],
 )
 def test_a_number_is_not_always_a_blank(stem):
     assert not has_blank(Question(stem, ["a", "b"]))
@@ -175,6 +176,11 @@ def test_several_blanks_are_filled_in_turn(tiny, separator):
 def test_of_whole_sentences_only_the_words_that_differ_are_filled_in(tiny, stem, sentences, words):
     _, _, (found, plain) = encode(tiny("roberta"), Question(stem, sentences), Question(stem, words))
     assert found == plain
+
+
+def test_choices_that_only_begin_or_end_like_the_sentence_stay_whole():
+    assert fillings(Question("A ___.", ["Ant", "Apple"])) == [["Ant"], ["Apple"]]
+    assert fillings(Question("___ is.", ["This", "His"])) == [["This"], ["His"]]
 
 
 @pytest.mark.parametrize("stem", ["魚は（　）を泳ぐ。", "魚はどこ?"])

@@ -106,6 +106,11 @@ def test_multiple_choice_shows_the_chosen_and_the_right_choice(trainer_for, fami
         assert [view["choice"] for view in card["views"]] == list(dict.fromkeys([card["prediction"], card["label"]]))
 
 
+def test_a_tree_shows_its_branches_apart(tiny):
+    (card,) = cards_of(run_explain(tiny(), [Question("What?", ["water", "the water"])]))
+    assert " ".join(card["views"][0]["words"]) == "q : what ? a : │ ___ . │ ___ ___ . │ water │ the water"
+
+
 def test_beyond_its_limit_the_command_says_what_it_left_out(command, tiny, tmp_path):
     file = write_questions(tmp_path / "q.jsonl", cloze_questions())
     outcome = command(

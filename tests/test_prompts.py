@@ -87,6 +87,7 @@ def test_a_score_depends_neither_on_the_order_of_the_choices_nor_on_other_rows(t
         (Question("Who?", ["a", "b"], evidence=[["c."], []]), None, "<s>Q: Who? A:|<mask>.</s>| a c.| b"),
         (Question("Is _ so?", ["a", "b"], evidence=[["c."], []]), None, "<s>Is|<mask> so?</s>| a c.| b"),
         (Question("In ___ .", LONG[:1] * 2), None, f"<s>In|<mask><mask>.</s>| {LONG[0]}| {LONG[0]}"),
+        (Question("Is _ so?", ["a", "b"], None, "So.", evidence=[["c"], []]), None, "<s>So. Is|<mask> so?</s>| a c| b"),
         (Question("a _ b _", ["a", "b"]), None, "<s>Q: a _ b _ A:|<mask>.</s>| a| b"),
     ],
 )

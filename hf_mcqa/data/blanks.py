@@ -12,9 +12,10 @@ _BRACKETS = re.compile(r"[(（]\s+[)）]|[\[［]\s+[\]］]|【\s*】|（）|(?<!
 _DASHES = re.compile(r"-{3,}|[—―－]{3,}|[○〇□]{2,}|\.{5,}")
 _LINE, _NUMBER = r"[_＿]{2,}", r"(?:\d{1,3}|[①-⑳A-ZＡ-Ｚア-ン])"
 _IN_BRACKETS, _SPACED = rf"[(（\[]{_NUMBER}[)）\]]", rf"[(（\[［【]\s+{_NUMBER}\s+[)）\]］】]"
-# __1__, __(1)__, (1)___ and ___(1)
+# __1__, __(1)__, (1)___, ___(1), or plain underscores; but not the subscript in H_{2}O.
 _NUMBERED_LINE = re.compile(
-    rf"{_LINE}(?:\d{{1,3}}|{_IN_BRACKETS}){_LINE}|{_IN_BRACKETS}{_LINE}|{_LINE}{_IN_BRACKETS}|{_UNDERSCORES.pattern}"
+    rf"{_LINE}(?:\d{{1,3}}|{_IN_BRACKETS}){_LINE}|{_IN_BRACKETS}{_LINE}|{_LINE}{_IN_BRACKETS}"
+    rf"|(?!_\{{)(?:{_UNDERSCORES.pattern})"
 )
 # ( 1 ), but not f( 1 ). At the very start it numbers the question, unless the sentence goes on from it.
 _NUMBERED_BRACKETS = re.compile(rf"(?<=[^A-Za-z]){_SPACED}|^{_SPACED}(?=\s*[a-z,、はがをにのでとも])")
@@ -27,6 +28,7 @@ _ANY_SIGN = re.compile(r"[_＿\[<{@(（［【—―－○〇□]|---|\.\.\.")
 _SEPARATORS = [
     re.compile(s) for s in (r"(?:\.\s?){2,}|…+|‥", "[/／]", "[;；]", r"\s-+\s|--+|[–—―－]+", "・", "[,，、]", r"\s+")
 ]
+_SEAM = r"(?!(?<=[A-Za-z0-9])[A-Za-z0-9])"  # anywhere but within a word
 _SENTENCE_END = re.compile(r"[.!?:](?=\s|$)|[。！？：\n]")
 
 
@@ -81,10 +83,8 @@ def fillings(question: Question) -> list[list[str]]:
 def _without_sentence(choices: Sequence[str], before: str, after: str) -> Sequence[str]:
     """If every choice repeats the sentence around the blank, only what it has in the blank's place."""
     start, end = _SENTENCE_END.split(before)[-1].strip(), _SENTENCE_END.split(after)[0].strip()
-    inner = []
-    for choice in choices:
-        text = choice.strip().rstrip(".!?。！？ ")
-        inner.append(text[len(start) : len(text) - len(end)].strip())
-        if not (start + end and inner[-1] and text.startswith(start) and text.endswith(end)):
-            return choices
-    return inner
+    if not (start + end and choices[0].lstrip().startswith(start) and end in choices[0]):
+        return choices
+    pattern = re.compile(rf"{re.escape(start)}{_SEAM}\s*(.+?)\s*{_SEAM}{re.escape(end)}[.!?。！？\s]*", re.DOTALL)
+    inner = [match[1] for choice in choices if (match := pattern.fullmatch(choice.strip()))]
+    return inner if len(inner) == len(choices) else choices

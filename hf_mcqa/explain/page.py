@@ -14,7 +14,7 @@ from hf_mcqa.batching.gaps import SPACED_LETTER
 from hf_mcqa.data.writing import render_template
 
 _WITHIN_WORD = re.compile(SPACED_LETTER * 2)
-BLANK = "___"
+BLANK, _BAR = "___", "│"
 
 
 class Word(NamedTuple):
@@ -22,8 +22,11 @@ class Word(NamedTuple):
     positions: list[int]
 
 
-def join_words(tokenizer: PreTrainedTokenizerBase, ids: tuple[int, ...]) -> tuple[list[Word], list[int]]:
-    """The words, and the positions of the special tokens. A mask is a word: the blank."""
+def join_words(
+    tokenizer: PreTrainedTokenizerBase, ids: tuple[int, ...], branches: tuple[int, ...] = ()
+) -> tuple[list[Word], list[int]]:
+    """The words, and the positions of the special tokens. A mask is a word: the blank. In a tree, a bar with no
+    positions stands before each branch."""
     tokens = tokenizer.convert_ids_to_tokens(list(ids))
     special_ids = set(tokenizer.all_special_ids)
     groups: list[list[int]] = []
@@ -32,8 +35,13 @@ def join_words(tokenizer: PreTrainedTokenizerBase, ids: tuple[int, ...]) -> tupl
     def text(positions: list[int]) -> str:
         return tokenizer.convert_tokens_to_string([tokens[position] for position in positions]).strip()
 
+    def shown(positions: list[int]) -> str:
+        if not positions:
+            return _BAR
+        return BLANK if ids[positions[0]] == tokenizer.mask_token_id else text(positions)
+
     def continues(word: list[int], position: int) -> bool:
-        if word[-1] != position - 1 or special_ids & {ids[word[-1]], ids[position]}:
+        if word[-1:] != [position - 1] or special_ids & {ids[word[-1]], ids[position]}:
             return False
         before, joined = text(word), text([*word, position])
         is_half_a_character = before.endswith("\ufffd")
@@ -41,14 +49,15 @@ def join_words(tokenizer: PreTrainedTokenizerBase, ids: tuple[int, ...]) -> tupl
         return not before or is_half_a_character or tokens[position].startswith("##") or bool(_WITHIN_WORD.match(seam))
 
     for position, id in enumerate(ids):
+        if branches and position and branches[position] != branches[position - 1]:
+            groups.append([])
         if id in special_ids and id not in (tokenizer.mask_token_id, tokenizer.unk_token_id):
             specials.append(position)
         elif groups and continues(groups[-1], position):
             groups[-1].append(position)
         else:
             groups.append([position])
-    words = [Word(BLANK if ids[group[0]] == tokenizer.mask_token_id else text(group), group) for group in groups]
-    return words, specials
+    return [Word(shown(group), group) for group in groups], specials
 
 
 @dataclass(frozen=True)

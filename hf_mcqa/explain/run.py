@@ -88,7 +88,7 @@ def _cards(predictor: Predictor, answered: Iterable[tuple[Question, Answer]]) ->
             with predictor.engine.running(), explaining_out_of_memory(SettingsError, LESS_MEMORY):
                 maps = attention_maps(model, [view for _, _, view in group], collator.batcher.pad_id)
             for (row, choice, view), attention in zip(group, maps, strict=True):
-                words, specials = join_words(collator.tokenize.tokenizer, view.tokens.ids)
+                words, specials = join_words(collator.tokenize.tokenizer, view.tokens.ids, view.tokens.branches)
                 views[row].append(
                     {
                         "choice": choice if has_a_view_each else None,

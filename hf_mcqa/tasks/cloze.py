@@ -115,7 +115,7 @@ class ClozeTask(MaskedLmTask):
         """The masks stand in a question's blank if it has one, and else in the prompt."""
         askings = {index: ask(q, self.prompt) for index, q in enumerate(questions) if not has_blank(q)}
         in_prompts = iter(tokenize_gaps(tokenize, [Gap(a.left, a.choices, a.right) for a in askings.values()]))
-        in_blanks = iter(tokenize_blanks(tokenize, [_own_blank(q) for q in questions if has_blank(q)]))
+        in_blanks = _tokenize_stems([q for q in questions if has_blank(q)], tokenize)
         texts = []
         for index, question in enumerate(questions):
             opening, passage = askings[index][:2] if index in askings else ("", question.context)
@@ -157,6 +157,16 @@ def _own_blank(question: Question) -> Blank:
     """A question's one blank, without its passage."""
     before, after = locate_blank(question)
     return Blank(before, [word for (word,) in fillings(question)], after)
+
+
+def _tokenize_stems(questions: list[Question], tokenize: TextTokenizer) -> Iterator[tuple[Ids, list[Ids], Ids]]:
+    """The tokens of each stem with one blank. After a passage it is spaced as after another blank, less that mask."""
+    blanks = [_own_blank(question) for question in questions]
+    for question, blank in zip(questions, blanks, strict=True):
+        if question.context:
+            blank.before.insert(0, "")
+    for question, (left, choices, right) in zip(questions, tokenize_blanks(tokenize, blanks), strict=True):
+        yield left[1:] if question.context else left, choices, right
 
 
 def _blanks_in_turn(question: Question) -> list[tuple[Blank, Collection[int]]]:
