@@ -6,7 +6,7 @@ BIN := .venv/bin
 .PHONY: demo test test-oldest test-xla
 
 demo: .venv/.installed
-	$(BIN)/accelerate launch run_multiple_choice.py --vat_eps 1.0
+	$(BIN)/accelerate launch run_multiple_choice.py
 
 test: .venv/.installed
 	$(BIN)/ruff check .

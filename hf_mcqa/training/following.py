@@ -35,7 +35,8 @@ class FollowingTrainer(EvaluatingTrainer):
         """Where no flag names a layout or a rule, take that of the model in `folder`, so that a run goes on as it
         began even if the defaults have changed since."""
         saved = find_saved_settings(str(folder)) if folder else {}
-        if self._prepare_again and saved.get("layout") not in (None, self.choice_model.task.name):
+        differs = saved.get("layout") not in (None, self.choice_model.task.name)
+        if differs and self._prepare_again and self.optimizer is None:  # an optimizer holds the present weights
             set_seed(self.args.seed)
             model, tokenizer, _ = self._prepare_again(self.options.with_flags(layout=saved["layout"]))
             collator = prepare_collator(model, tokenizer, None, self.data_collator.batcher.fixed_shapes)
