@@ -68,13 +68,14 @@ def main(setup: Namespace) -> None:
         "pair": ours,
         "stock-grouped": partial(stock, train_sampling_strategy="sequential"),
         "default": partial(ours, layout=None),
+        "default-unpacked": partial(ours, layout=None, packing=False),
         "joint": partial(ours, layout="joint"),
         "textbook-vat": partial(stock, kind=TextbookVat),
         "pair-vat": partial(ours, vat_eps=1.0),
         "pair-vat-probe": partial(ours, vat_eps=1.0, vat_xi=1.0),
         "pair-lora": partial(ours, use_peft=True),
     }
-    ratios = [("default", "stock"), ("default", "stock-grouped")]
+    ratios = [("default", "stock"), ("default", "stock-grouped"), ("default", "default-unpacked")]
     ratios += [("pair", "stock"), ("pair", "stock-grouped"), ("joint", "stock-grouped"), ("pair-lora", "pair")]
     ratios += [("pair-vat", "textbook-vat"), ("pair-vat-probe", "textbook-vat")]
     if torch.cuda.is_available():

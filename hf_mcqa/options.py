@@ -20,6 +20,11 @@ def option(default: Any, help: str, choices: Collection[str] | None = None, mini
     return spec
 
 
+def switch(help: str) -> Any:
+    """A flag that is true, false or unset. transformers' own parser must be told that it may stand alone."""
+    return field(default=None, metadata={"help": help, "nargs": "?", "const": True})
+
+
 @dataclass(frozen=True)
 class Options:
     """A group of flags, checked when it is made."""

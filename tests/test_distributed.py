@@ -36,6 +36,17 @@ def launch(*words):
 
 
 @pytest.mark.parametrize("program", [[*DDP, ROOT / "run_multiple_choice.py"], FSDP], ids=["DDP", "FSDP2"])
+def test_two_processes_train_a_decoder_like_one(command, tiny, tmp_path, program):
+    file = write_questions(tmp_path / "q.jsonl", mixed_questions(11))
+    flags = {"train_file": file, "validation_file": file, "vat_eps": 1, "use_cpu": True, "bf16": False}
+    words = as_words(DESCENT | flags | {"model_name_or_path": tiny("llama"), "learning_rate": 0.001, "num_shots": 1})
+    alone = ["--per_device_train_batch_size", 8, "--use_peft", program is not FSDP]
+    assert command("train", *words, *alone, "--output_dir", "one").status == 0
+    launch(*program, *words, "--per_device_train_batch_size", 4, "--output_dir", "two")
+    assert_same(saved_weights("one"), saved_weights("two"), 1e-5)
+
+
+@pytest.mark.parametrize("program", [[*DDP, ROOT / "run_multiple_choice.py"], FSDP], ids=["DDP", "FSDP2"])
 @pytest.mark.parametrize("pooling", [None, "choice_mean"])
 def test_two_processes_give_the_update_and_the_answers_of_one(command, tiny, tmp_path, program, pooling):
     file = write_questions(tmp_path / "q.jsonl", mixed_questions(11))  # neither a batch nor the processes divide it

@@ -7,6 +7,7 @@ import pytest
 from huggingface_hub import constants
 
 from hf_mcqa import Predictor
+from hf_mcqa.errors import SettingsError
 
 from hub_server import Hub
 from tiny import class_questions, cloze_questions, mixed_questions, write_questions
@@ -74,6 +75,16 @@ def test_a_pushed_model_is_private_clean_and_loads_back_by_name(hub, push, tmp_p
     assert local == remote
     exec(re.search(r"```python\n(.*?)```", hub.files["README.md"].decode(), re.DOTALL)[1], {})
     assert re.search(r"^(water|trees) \[[\d.e-]+, [\d.e-]+\]$|'label': '[xy]'", capsys.readouterr().out, re.MULTILINE)
+
+
+def test_a_decoders_adapter_is_pushed_with_a_local_model_under_it_but_without_its_shots(hub, push, tiny, tmp_path):
+    outcome = push("--hub_token", TOKEN, "--model_name_or_path", tiny("llama"), "--num_shots", 1)
+    assert outcome.status == 0, outcome.err
+    assert not [name for name, data in hub.files.items() if str(tmp_path.parent).encode() in data or "shots" in name]
+    with pytest.raises(SettingsError, match="Name a --shots_file"):
+        Predictor.from_pretrained("me/model")
+    local, remote = (Predictor.from_pretrained(name, num_shots=0) for name in (tmp_path / "model", "me/model"))
+    assert local.predict(mixed_questions()) == remote.predict(mixed_questions())
 
 
 def test_a_missing_login_fails_before_training(hub, push, tmp_path):

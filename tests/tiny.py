@@ -15,6 +15,13 @@ from hf_mcqa import Question, load_questions
 
 PACKED = ["bert", "roberta", "xlm-roberta", "camembert", "albert", "distilbert", "electra", "modernbert", "deberta-v2"]
 PADDED = ["xlnet", "mpnet", "longformer"]
+TREE_DECODERS = ["gpt2", "llama", "qwen2", "qwen3", "mistral", "gemma", "gemma2", "gemma3_text"]
+#: With convolution layers, with ALiBi, and recurrent.
+OTHER_DECODERS = ["lfm2", "bloom", "mamba"]
+CHAT_TEMPLATE = (
+    "{% for message in messages %}<s>{{ message.role }}\n{{ message.content }}</s>{% endfor %}"
+    "{% if add_generation_prompt %}<s>assistant\n{% endif %}"
+)
 JAPANESE_WORDS = [
     "猫",
     "犬",
@@ -61,6 +68,22 @@ _CONFIGS = {
     "xlnet": {"d_model": 32, "n_layer": 3, "n_head": 2, "d_inner": 48, "d_head": 16},
     "longformer": _SIZE | {"attention_window": 16},
 }
+# Heads that share their values, and a window shorter than any question.
+_DECODER = _SIZE | {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8}
+_WINDOW = {"sliding_window": 6, "layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}
+_CONFIGS |= {
+    "gpt2": {"n_embd": 32, "n_layer": 3, "n_head": 2},
+    "llama": _DECODER | {"tie_word_embeddings": True},
+    "qwen2": _DECODER | _WINDOW | {"use_sliding_window": True},
+    "qwen3": _DECODER,
+    "mistral": _DECODER | {"sliding_window": 6},
+    "gemma": _DECODER,
+    "gemma2": _DECODER | _WINDOW | {"attn_logit_softcapping": 0.2, "final_logit_softcapping": 2.0},
+    "gemma3_text": _DECODER | _WINDOW,
+    "lfm2": _SIZE | {"num_key_value_heads": 2, "layer_types": ["conv", "full_attention", "conv"]},
+    "bloom": {"hidden_size": 32, "n_layer": 2, "n_head": 2},
+    "mamba": {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4},
+}
 
 
 def make_tokenizer(family: str, folder: Path):
@@ -82,9 +105,17 @@ def make_tokenizer(family: str, folder: Path):
         return transformers.BertJapaneseTokenizer(str(folder / "vocab.txt"), **options)
     if family == "canine":
         return transformers.CanineTokenizer()
-    if family in ("roberta", "camembert", "ibert", "longformer"):
+    if family in ("roberta", "camembert", "ibert", "longformer", *TREE_DECODERS, *OTHER_DECODERS):
         merges = list(dict.fromkeys((f"Ġ{word[:end]}", word[end]) for word in words for end in range(len(word))))
         tokens = [*roberta_specials, *sorted(ByteLevel.alphabet()), *map("".join, merges)]
+        if family in TREE_DECODERS + OTHER_DECODERS:
+            specials = {
+                "bos_token": "<s>",
+                "eos_token": "</s>",
+                "unk_token": "<unk>",
+                "add_bos_token": family == "llama",
+            }
+            return transformers.GPT2Tokenizer(numbered(tokens), merges, chat_template=CHAT_TEMPLATE, **specials)
         return transformers.RobertaTokenizer(vocab=numbered(tokens), merges=merges)
     if family in ("xlm-roberta", "xlnet"):
         specials = (
@@ -101,7 +132,7 @@ def make_tokenizer(family: str, folder: Path):
 
 
 def make_model(family: str, folder: Path, dropout: float) -> str:
-    """A saved masked LM; for XLNet and CANINE, which have none, the bare encoder."""
+    """A saved masked or decoder LM; for XLNet and CANINE, which have none, the bare encoder."""
     tokenizer = make_tokenizer(family, folder)
     ids = {"vocab_size": len(tokenizer), "pad_token_id": tokenizer.pad_token_id, "sep_token_id": tokenizer.sep_token_id}
     config = transformers.AutoConfig.for_model(
@@ -111,12 +142,13 @@ def make_model(family: str, folder: Path, dropout: float) -> str:
     if family in ("roberta", "xlm-roberta", "camembert", "ibert", "longformer", "mpnet"):
         config.max_position_embeddings = 514
     for name, value in config.to_dict().items():
-        if "dropout" in name and isinstance(value, int | float):
+        if ("dropout" in name or "pdrop" in name) and isinstance(value, int | float):
             setattr(config, name, float(dropout))
     torch.manual_seed(0)
-    (transformers.AutoModel if family in ("xlnet", "canine") else transformers.AutoModelForMaskedLM).from_config(
-        config
-    ).save_pretrained(folder)
+    kind = transformers.AutoModel if family in ("xlnet", "canine") else transformers.AutoModelForMaskedLM
+    if family in TREE_DECODERS + OTHER_DECODERS:
+        kind, config.bos_token_id, config.eos_token_id = transformers.AutoModelForCausalLM, 0, 2
+    kind.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)
 

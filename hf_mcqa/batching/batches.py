@@ -10,8 +10,11 @@ import torch
 
 from hf_mcqa.batching.examples import TRUNK, Example, Tokens
 from hf_mcqa.batching.packing import Placement, cheapest_rows, fixed_rows, one_per_row, round_up
+from hf_mcqa.batching.prefix_trees import fold
 
 Batch = dict[str, Any]
+# Prefix trees are few and uneven, so they seldom fill rows exactly.
+_TREE_SLACKS = (0, 2, 5, 9, 14, 20)
 
 
 @dataclass
@@ -22,6 +25,7 @@ class Batcher:
         input_ids, token_type_ids, position_ids    [rows, width]; positions start at 0 in every sequence
         segment_ids                                [rows, width]; which sequence, from 1; 0 on padding
         branch_ids                                 [rows, width]; only with trees, among which a plain one is all trunk
+        reach                                      [rows, width]; only with a decoder's prefix trees
         attention_mask                             [rows, width]; plain padded batches only
         anchor_cells, sequence_slots               [sequences]
         read_cells                                 [distinct cells that are read]
@@ -41,6 +45,7 @@ class Batcher:
 
     def __call__(self, examples: Sequence[Example], share: bool = False) -> Batch:
         """`share` stores equal sequences once, which suits masked-LM reads without dropout."""
+        examples = [fold(example) if self.packing and example.is_causal else example for example in examples]
         choices = max(example.choices for example in examples)
         spare_slot = len(examples) * choices
         sequences: list[Tokens] = []
@@ -55,7 +60,7 @@ class Batcher:
                     sequences.append(tokens)
                     slots.append(first_slot + index)
             reads += [(numbers[s], at, token, first_slot + choice, w) for s, at, token, choice, w in example.reads]
-        placement = self._place([len(sequence.ids) for sequence in sequences])
+        placement = self._place(sequences)
         starts = np.array(placement.starts)
 
         table = np.array(reads or [(0, 0, 0, spare_slot, 0.0)], dtype=np.float64)
@@ -88,10 +93,13 @@ class Batcher:
             "read_normalisers": _padded(normalisers, read_count, 0),
         }
 
-    def _place(self, lengths: list[int]) -> Placement:
+    def _place(self, sequences: list[Tokens]) -> Placement:
+        lengths = [len(sequence.ids) for sequence in sequences]
         if not self.packing:
             return one_per_row(lengths, self.pad_left, self.fixed_shapes)
-        return fixed_rows(lengths) if self.fixed_shapes else cheapest_rows(lengths)
+        if self.fixed_shapes:
+            return fixed_rows(lengths)
+        return cheapest_rows(lengths, _TREE_SLACKS) if sequences[0].reach else cheapest_rows(lengths)
 
     def _grids(self, sequences: Sequence[Tokens], placement: Placement) -> dict[str, np.ndarray]:
         lengths = np.array([len(sequence.ids) for sequence in sequences])
@@ -103,14 +111,16 @@ class Batcher:
             flat[cells] = values if isinstance(values, np.ndarray) else np.fromiter(chain(*values), np.int64)
             return flat.reshape(placement.rows, placement.width)
 
-        has_trees = any(sequence.branches for sequence in sequences)
+        has_trees = any(sequence.positions for sequence in sequences)
         grids = {
             "input_ids": grid((sequence.ids for sequence in sequences), self.pad_id),
             "token_type_ids": grid(sequence.types for sequence in sequences),
             "position_ids": grid((s.positions or range(len(s.ids)) for s in sequences) if has_trees else steps),
             "segment_ids": grid(np.repeat(np.arange(1, len(lengths) + 1), lengths)),
         }
-        if has_trees:
+        if sequences[0].reach:
+            grids["reach"] = grid(sequence.reach for sequence in sequences)
+        elif has_trees:
             grids["branch_ids"] = grid(s.branches or (TRUNK,) * len(s.ids) for s in sequences)
         elif not self.packing:
             grids["attention_mask"] = grid(np.ones_like(steps))

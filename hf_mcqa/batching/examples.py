@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from itertools import accumulate
 from typing import NamedTuple
 
 TRUNK = 0
@@ -18,6 +19,8 @@ class Tokens(NamedTuple):
     #: Only in a tree: each token's position, and its branch or TRUNK.
     positions: tuple[int, ...] = ()
     branches: tuple[int, ...] = ()
+    #: In place of branches, in a decoder's prefix tree: how many tokens see each one, counting itself.
+    reach: tuple[int, ...] = ()
 
     @property
     def length(self) -> int:
@@ -30,7 +33,7 @@ class Read(NamedTuple):
 
     sequence: int
     position: int
-    #: The token whose masked-LM score is taken; pooled heads ignore it.
+    #: The token whose language-model score is taken; pooled heads ignore it.
     token: int
     choice: int
     weight: float
@@ -40,10 +43,12 @@ class Cut(IntEnum):
     """The most valuable part of a question that truncation shortened."""
 
     NOTHING = 0
-    EVIDENCE = 1
-    PASSAGE = 2
-    STEM = 3
-    CHOICE = 4
+    #: A decoder's instruction and shots.
+    PROMPT = 1
+    EVIDENCE = 2
+    PASSAGE = 3
+    STEM = 4
+    CHOICE = 5
 
 
 @dataclass(slots=True)
@@ -62,6 +67,10 @@ class Example:
     candidates: Sequence[tuple[int, ...]] = ()
     #: In a part of an example, the number that its first sequence has in the whole.
     first_sequence: int = 0
+    #: Whether a token sees only those before it, so that packing can fold the sequences into a prefix tree.
+    is_causal: bool = False
+    #: For a decoder, the length of each choice's text.
+    characters: Sequence[int] = ()
 
     @staticmethod
     def joined(parts: Sequence["Example"], choices: int) -> "Example":
@@ -85,10 +94,22 @@ class Example:
         homes = []
         for number, sequence in enumerate(self.sequences):
             if not parts or parts[-1].size + len(sequence.ids) > most_tokens:
-                parts.append(Example([], [], self.choices, normalised=self.normalised, first_sequence=number))
+                parts.append(replace(self, sequences=[], reads=[], first_sequence=number))
             parts[-1].sequences.append(sequence)
             homes.append(parts[-1])
         for read in self.reads:
             part = homes[read.sequence]
             part.reads.append(read._replace(sequence=read.sequence - part.first_sequence))
         return parts
+
+
+class Part(NamedTuple):
+    """A share of the work on several examples, whose scores lie end to end. Each of its choices adds to one `slot`."""
+
+    example: Example
+    slots: Sequence[int]
+
+
+def first_slots(examples: Sequence[Example]) -> list[int]:
+    """Where each example's scores begin when all lie end to end, and where the last one's end."""
+    return list(accumulate((example.choices for example in examples), initial=0))

@@ -1,13 +1,16 @@
 """The text around a blank, and the tokens that each candidate has in it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from os.path import commonprefix
 from typing import NamedTuple
 
 from hf_mcqa.batching.tokens import Ids, TextTokenizer, last
 
+Tokenize = Callable[[Iterable[str]], dict[str, Ids]]
+#: The tokens before a gap, those of each candidate in it, and those after it.
+Isolated = tuple[Ids, list[Ids], Ids]
 _NEARBY_LETTERS = 120
 _UNSPACED_SCRIPT = "\u0e00-\u0eff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef"  # Thai, Lao, Japanese, Chinese
 SPACED_LETTER = rf"[^\W{_UNSPACED_SCRIPT}\uac00-\ud7af]"  # Korean particles attach to the word before them
@@ -25,7 +28,7 @@ def attach(left: str, right: str) -> str:
     return f" {text}" if _NEEDS_SPACE.match(seam) or (was_spaced and not _TAKES_NO_SPACE.match(seam)) else text
 
 
-def isolate(left: Ids, fills: list[Ids], right: Ids) -> tuple[Ids, list[Ids], Ids]:
+def isolate(left: Ids, fills: list[Ids], right: Ids) -> Isolated:
     """Cut texts that differ only in their candidate into (shared start, each candidate's tokens, shared end).
 
     Tokenizing whole texts gives each candidate the tokens it really has there, in any script and without offsets. If
@@ -50,7 +53,7 @@ class Gap(NamedTuple):
     spacing: str = ""
 
 
-def tokenize_gaps(tokenize: TextTokenizer, gaps: Sequence[Gap]) -> list[tuple[Ids, list[Ids], Ids]]:
+def tokenize_gaps(tokenize: Tokenize, gaps: Sequence[Gap]) -> list[Isolated]:
     """`isolate` for each gap. Only the nearby text is tokenized for each candidate, not a whole passage."""
     nearby = _isolate_all(
         tokenize, [gap._replace(left=gap.left[-_NEARBY_LETTERS:], right=gap.right[:_NEARBY_LETTERS]) for gap in gaps]
@@ -74,7 +77,7 @@ def tokenize_gaps(tokenize: TextTokenizer, gaps: Sequence[Gap]) -> list[tuple[Id
     return nearby
 
 
-def _isolate_all(tokenize: TextTokenizer, gaps: Sequence[Gap]) -> list[tuple[Ids, list[Ids], Ids]]:
+def _isolate_all(tokenize: Tokenize, gaps: Sequence[Gap]) -> list[Isolated]:
     fills = [[gap.left + candidate + gap.right for candidate in gap.candidates] for gap in gaps]
     sides = [(gap.left.rstrip(), gap.spacing + gap.right) for gap in gaps]
     ids = tokenize(chain(*fills, *sides))
@@ -92,7 +95,7 @@ class Blank(NamedTuple):
     after: list[str]
 
 
-def tokenize_blanks(tokenize: TextTokenizer, blanks: Sequence[Blank]) -> list[tuple[Ids, list[Ids], Ids]]:
+def tokenize_blanks(tokenize: TextTokenizer, blanks: Sequence[Blank]) -> list[Isolated]:
     """The tokens before each blank, of its candidates, and after it. Other blanks are one mask each."""
     texts, mask = list(map(_spaced, blanks)), tokenize.mask_id
     ids = tokenize(piece for before, _, after in texts for piece in (*before, *after))

@@ -49,8 +49,10 @@ def fill_rows(lengths: Sequence[int], width: int) -> Placement:
     return Placement(rows, width, starts)
 
 
-def cheapest_rows(lengths: Sequence[int]) -> Placement:
-    """The packing with the least arithmetic: wider rows waste fewer columns, but attention costs their square."""
+def cheapest_rows(lengths: Sequence[int], slacks: Sequence[int] = (0, 1)) -> Placement:
+    """The packing with the least arithmetic: wider rows waste fewer columns, but attention costs their square.
+
+    It tries rows that are so many columns wider than a perfect fit would be."""
     longest, total = max(lengths), sum(lengths)
     if len(lengths) > _MANY_SEQUENCES:  # they fill rows of any width well, and a search would take long
         return fill_rows(lengths, longest + _EXTRA_WIDTH // 2)
@@ -58,7 +60,7 @@ def cheapest_rows(lengths: Sequence[int]) -> Placement:
     for step in range(_WIDTHS_TRIED + 1):
         rows = math.ceil(total / (longest + step * max(longest, _EXTRA_WIDTH) // _WIDTHS_TRIED))
         just_full = math.ceil(total / rows)
-        widths |= {max(just_full, longest), max(just_full + 1, longest)}
+        widths |= {max(just_full + slack, longest) for slack in slacks}
     placements = (fill_rows(lengths, width) for width in sorted(widths))
     return min(placements, key=lambda p: p.rows * p.width * (_ATTENTION_BREAK_EVEN + p.width))
 

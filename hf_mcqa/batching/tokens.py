@@ -69,6 +69,12 @@ class TextTokenizer:
             raise ModelError(f"The tokenizer of {self.tokenizer.name_or_path} has no mask token.")
         return self.tokenizer.mask_token_id
 
+    @property
+    def start_id(self) -> int:
+        """What a decoder reads in place of an empty text."""
+        tokenizer = self.tokenizer
+        return tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+
     @cached_property
     def ordinary_ids(self) -> np.ndarray:
         return np.setdiff1d(np.arange(len(self.tokenizer)), list(self.special_ids))
@@ -91,9 +97,11 @@ class TextTokenizer:
         duplicate._memory, duplicate._room = {}, _MEMORY_BYTES
         return duplicate
 
-    def __call__(self, texts: Iterable[str]) -> dict[str, Ids]:
-        """The ids of each distinct text. A "[SEP]" or "<mask>" in one stays text."""
+    def __call__(self, texts: Iterable[str], with_specials: bool = False) -> dict[str, Ids]:
+        """The ids of each distinct text. A "[SEP]" or "<mask>" in one stays text, unless it is `with_specials`."""
         distinct = dict.fromkeys(texts)
+        if with_specials:
+            return dict(zip(distinct, map(tuple, self._encode(list(distinct), with_specials)), strict=True))
         table: dict[str, Ids] = {"": ()} | {
             text: tuple(self._memory[text]) for text in distinct if text in self._memory
         }
@@ -125,14 +133,14 @@ class TextTokenizer:
                 "FacebookAI/xlm-roberta-base for many languages."
             )
 
-    def _encode(self, texts: list[str]) -> list[list[int]]:
+    def _encode(self, texts: list[str], with_specials: bool = False) -> list[list[int]]:
         if not texts:
             return []
         with _lock:
             return self.tokenizer(
                 texts,
                 add_special_tokens=False,
-                split_special_tokens=True,
+                split_special_tokens=not with_specials,
                 return_attention_mask=False,
                 return_token_type_ids=False,
                 verbose=False,

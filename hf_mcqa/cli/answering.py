@@ -11,7 +11,7 @@ from hf_mcqa.inference.options import PredictOptions
 
 def _add_models(parser: Parser) -> None:
     parser.add_options(PredictOptions)
-    help = "A run's folder or a Hub name; several are averaged. For cloze questions, any masked LM or none."
+    help = "A run's folder or a Hub name; several are averaged. Default: one that suits the questions."
     parser.add_argument("--model_name_or_path", dest="models", nargs="+", metavar="MODEL", help=help)
 
 
@@ -28,13 +28,15 @@ def predict_flags(parser: Parser) -> None:
     parser.add_argument("--test_file", required=True, metavar="FILE", help="Questions; labels are optional.")
     parser.add_output_file("Write here: .jsonl, or .csv, .tsv or .xlsx with your own columns kept.")
     parser.add_output_format()
+    parser.add_argument("--with_scores", action="store_true", help="Also give each choice's score before the softmax.")
     _add_models(parser)
 
 
 def predict(flags: Namespace) -> Iterator[str]:
     output = flags.output_file, flags.output_format, flags.overwrite
-    for answer in run_predict(flags.models, flags.test_file, PredictOptions.pick(flags), *output):
-        yield json_line(answer.to_dict())
+    options = PredictOptions.pick(flags)
+    for answer in run_predict(flags.models, flags.test_file, options, *output, with_scores=flags.with_scores):
+        yield json_line(answer.to_dict(flags.with_scores))
 
 
 def explain_flags(parser: Parser) -> None:

@@ -30,6 +30,9 @@ _SEPARATORS = [
 ]
 _SEAM = r"(?!(?<=[A-Za-z0-9])[A-Za-z0-9])"  # anywhere but within a word
 _SENTENCE_END = re.compile(r"[.!?:](?=\s|$)|[。！？：\n]")
+# In place, each token of a choice costs a masked LM a pass over the whole text, and their sum favours the short. So in
+# bytes, a choice is short up to the first length, or after a long passage the second. Trained models depend on these.
+_SHORT_CHOICE, _SHORTEST_CHOICE, _LONG_PASSAGE = 32, 12, 400
 
 
 def split_at_blanks(text: str, kinds: Sequence[re.Pattern[str]] = KINDS) -> list[str]:
@@ -78,6 +81,12 @@ def fillings(question: Question) -> list[list[str]]:
         if all(len(parts) == blanks and all(parts) for parts in split):
             return split
     return []
+
+
+def has_short_fillings(question: Question, words: list[list[str]]) -> bool:
+    """Whether a masked LM does best to score these `fillings` in place."""
+    most_bytes = _SHORTEST_CHOICE if len(question.context.encode()) > _LONG_PASSAGE else _SHORT_CHOICE
+    return bool(words) and all(len(word.encode()) <= most_bytes for parts in words for word in parts)
 
 
 def _without_sentence(choices: Sequence[str], before: str, after: str) -> Sequence[str]:

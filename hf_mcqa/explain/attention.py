@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from transformers.pytorch_utils import Conv1D
 
 from hf_mcqa.batching.batches import Batcher
 from hf_mcqa.batching.examples import Example
@@ -23,21 +24,19 @@ class Layer(NamedTuple):
 def trace_layers(model: ChoiceModel, batch: dict[str, Tensor]) -> list[Layer]:
     with torch.no_grad(), _recording(model) as (values, projections):
         attentions = model.runner.run(batch, output_attentions=True).attentions
-    rows, width = batch["input_ids"].shape
+    width = batch["input_ids"].shape[1]
     if not attentions or any(weights.shape[-2:] != (width, width) for weights in attentions):
         raise ModelError(f"{model.config.model_type} does not have one attention weight for each pair of tokens.")
     if not values:
         return [Layer(weights, None, None) for weights in attentions]
     heads = attentions[0].shape[1]
-    return [
-        # ModernBERT's one projection gives query, key and value, in that order.
-        Layer(
-            weights,
-            value[..., -projection.shape[1] :].reshape(rows, width, heads, -1),
-            projection.unflatten(1, (heads, -1)),
-        )
-        for weights, value, projection in zip(attentions, values, projections, strict=True)
-    ]
+    layers = []
+    for weights, value, projection in zip(attentions, values, projections, strict=True):
+        # ModernBERT's and GPT-2's one projection gives query, key and value, in that order.
+        value = value[..., -projection.shape[1] :].unflatten(-1, (-1, projection.shape[1] // heads))
+        value = value.repeat_interleave(heads // value.shape[2], dim=2)  # several heads may share their values
+        layers.append(Layer(weights, value, projection.unflatten(1, (heads, -1))))
+    return layers
 
 
 def value_norms(layer: Layer) -> Tensor:
@@ -73,7 +72,9 @@ def _recording(model: ChoiceModel) -> Iterator[tuple[list[Tensor], list[Tensor]]
         values.append(output)
 
     def note_projection(module: Any, inputs: Any, output: Tensor) -> None:
-        projections.append(module.weight)
+        adapters = getattr(module, "active_adapters", ())
+        weight = module.weight + sum(module.get_delta_weight(adapter) for adapter in adapters)
+        projections.append(weight.T if isinstance(getattr(module, "base_layer", module), Conv1D) else weight)
 
     with ExitStack() as hooks:
         hooks.callback(model.network.set_attn_implementation, model.config._attn_implementation)

@@ -14,7 +14,7 @@ from hf_mcqa.data.writing import check_output, write_text
 from hf_mcqa.errors import SettingsError
 from hf_mcqa.explain.attention import attention_maps
 from hf_mcqa.explain.page import Page, join_words, packed_shades, render
-from hf_mcqa.inference.commands import Model, Tokenizer, predictor_for, read_for
+from hf_mcqa.inference.commands import Model, Share, Tokenizer, default_shares, in_input_order, predictor_for, read_for
 from hf_mcqa.inference.engine import LESS_MEMORY
 from hf_mcqa.inference.options import PredictOptions
 from hf_mcqa.inference.predictor import Predictor
@@ -42,19 +42,24 @@ def run_explain(
     options = options or PredictOptions()
     if max_questions < 1:
         raise SettingsError("--max_questions must be at least 1.")
-    path = check_output(output_file, overwrite, (".html", ".htm"), [test]) if output_file else None
-    (model,), questions = read_for(model, test, options, "optional")
+    path = check_output(output_file, overwrite, (".html", ".htm"), [test, options.shots_file]) if output_file else None
+    models, questions = read_for(model, test, options, "optional")
     for column in group_by:
         if not any(column in question.columns for question in questions):
             raise SettingsError(
                 f"--group_by {column}: the other columns are {', '.join(questions[0].columns) or 'none'}."
             )
-    predictor = predictor_for(model, options, tokenizer)
-    answers = list(predictor.stream(questions))
+    if len(models) > 1:
+        raise SettingsError("A page shows one model's attention. Name only one.")
+    shares = [Share(models[0], range(len(questions)), questions)] if models else default_shares(questions, options)
+    predictors = [predictor_for(share.model, options, tokenizer) for share in shares]
+    answered = [
+        (p, share.questions, list(p.stream(share.questions))) for p, share in zip(predictors, shares, strict=True)
+    ]
 
     cards: list[dict[str, Any]] = []
     size = 0
-    for card in _cards(predictor, islice(zip(predictor.prepare(questions), answers, strict=True), max_questions)):
+    for card in islice(in_input_order(shares, [_cards(*own) for own in answered]), max_questions):
         size += sum(len(view["shades"]) for view in card["views"])
         if cards and size > MAX_PAGE_BYTES:
             break
@@ -64,19 +69,19 @@ def run_explain(
         limit = "--max_questions" if len(cards) == max_questions else f"its size limit of {MAX_PAGE_BYTES // 10**6} MB"
         note = f"The page shows the first {len(cards):,} of {len(questions):,} questions, because of {limit}."
         logger.warning("%s The summary counts them all.", note)
-    source = predictor.model.task.read_from
-    summary = _summary(predictor, questions, answers, group_by)
-    name = Path(predictor.model.name_or_path).name
+    source = ", or ".join(dict.fromkeys(predictor.model.task.read_from for predictor in predictors))
+    summary = _summary(answered, group_by)
+    name = " and ".join(Path(predictor.model.name_or_path).name for predictor in predictors)
     page = render({"model": name, "source": source, "note": note, "summary": summary, "cards": cards})
     if path:
         write_text(path, page.html)
     return page
 
 
-def _cards(predictor: Predictor, answered: Iterable[tuple[Question, Answer]]) -> Iterator[dict[str, Any]]:
+def _cards(predictor: Predictor, questions: Sequence[Question], answers: list[Answer]) -> Iterator[dict[str, Any]]:
     model, collator = predictor.model, predictor.collator
     has_a_view_each = model.task.has_a_view_each
-    for chunk in chunks(answered, 32):
+    for chunk in chunks(zip(predictor.prepare(questions), answers, strict=True), 32):
         wanted = []
         for row, example in enumerate(collator.encode([question for question, _ in chunk])):
             question, answer = chunk[row]
@@ -108,11 +113,12 @@ def _cards(predictor: Predictor, answered: Iterable[tuple[Question, Answer]]) ->
 
 
 def _summary(
-    predictor: Predictor, questions: Sequence[Question], answers: list[Answer], group_by: Sequence[str]
+    answered: Iterable[tuple[Predictor, Sequence[Question], list[Answer]]], group_by: Sequence[str]
 ) -> dict[str, list[tuple[str, int, int]]]:
     """{grouping: [(group, right, all)]}, over the labelled questions."""
     results: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
-    for question, answer in zip(questions, answers, strict=True):
+    rows = ((own, *row) for own, questions, answers in answered for row in zip(questions, answers, strict=True))
+    for predictor, question, answer in rows:
         if question.label is None:
             continue
         groups = {"All": "all questions"} | predictor.model.task.groups(question, predictor.collator.tokenize)

@@ -1,14 +1,17 @@
 """`hf-mcqa evaluate` and `hf-mcqa predict`, as functions."""
 
+import heapq
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from operator import itemgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from hf_mcqa.data import Question, Source, load_questions
+from hf_mcqa.data import Question, QuestionSet, Source, load_questions
 from hf_mcqa.data.classification import RecordForm
 from hf_mcqa.data.loading import Labels
 from hf_mcqa.data.splits import digests
@@ -24,7 +27,8 @@ from hf_mcqa.runs.model_folder import (
     record_form,
 )
 from hf_mcqa.runs.record import RUN_FILE
-from hf_mcqa.tasks.options import default_model
+from hf_mcqa.runs.verdict import wilson_interval
+from hf_mcqa.tasks.defaults import models_to_answer
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
@@ -39,21 +43,41 @@ Models: TypeAlias = "Model | Sequence[Model] | None"
 Tokenizer: TypeAlias = "PreTrainedTokenizerBase | None"
 
 
+class Share(NamedTuple):
+    """The questions that one model answers, with their indices in the file."""
+
+    model: Model
+    indices: Sequence[int]
+    questions: Sequence[Question]
+
+
 def run_evaluate(
     models: Models, validation: Source, options: PredictOptions | None = None, tokenizer: Tokenizer = None
 ) -> dict[str, Any]:
-    """Accuracy, overall and by confidence; for a PET classifier, also its task's metric and groups."""
+    """Accuracy, overall and by confidence. A decoder also gets `acc` and `acc_norm`, and a PET classifier its task's
+    metric and groups."""
     options = options or PredictOptions()
     models, questions = read_for(models, validation, options, "required")
     for model in models:
         _report_trained_on(model, questions)
     answers = _answers(models, questions, options, tokenizer)
-    rows = [(a.prediction, q.label, max(a.probabilities), a.truncated) for q, a in zip(questions, answers, strict=True)]
+    rows = []
+    right_by_rule: dict[str, list[bool]] = defaultdict(list)
+    for question, answer in zip(questions, answers, strict=True):
+        rows.append((answer.prediction, question.label, max(answer.probabilities), answer.truncated))
+        for rule, choice in answer.by_rule.items():
+            right_by_rule[rule].append(choice == question.label)
     predictions, labels, confidences, truncated = map(np.array, zip(*rows, strict=True))
 
     from hf_mcqa.runs.metrics import accuracy_by_confidence, score_task
 
-    return score_task(questions, predictions, _form(models[0], options)) | {
+    results = score_task(questions, predictions, _form(models, options))
+    results["accuracy_interval"] = wilson_interval(results["accuracy"], len(questions))
+    for rule, hits in right_by_rule.items():
+        if len(hits) == len(questions):
+            share = sum(hits) / len(hits)
+            results |= {rule: share, f"{rule}_interval": wilson_interval(share, len(hits))}
+    return results | {
         "n": len(questions),
         "truncated": int(truncated.sum()),
         "by_confidence": accuracy_by_confidence(confidences, predictions == labels),
@@ -68,11 +92,12 @@ def run_predict(
     output_format: str = "full",
     overwrite: bool = False,
     tokenizer: Tokenizer = None,
+    with_scores: bool = False,
 ) -> Iterator[Answer]:
     """The answers in input order; with several models, by their mean probability. With an `output_file` they are
-    written there instead, in the form its name asks for."""
+    written there instead, in the form its name asks for, and `with_scores` if asked."""
     options = options or PredictOptions()
-    inputs = [test, options.index]
+    inputs = [test, options.index, options.shots_file]
     for folder in as_paths(_as_list(models, options)):
         inputs += [*model_files(folder), folder / RUN_FILE]
     path = check_answers_file(output_file, output_format, overwrite, inputs)
@@ -82,19 +107,34 @@ def run_predict(
     if path is None:
         return answers
     if is_sheet:
-        write_table(path, answer_sheet(questions, answers, test, options, _form(models[0], options)))
+        write_table(path, answer_sheet(questions, answers, test, options, _form(models, options), with_scores))
     else:
-        write_plain_answers(path, output_format, answers)
+        write_plain_answers(path, output_format, answers, with_scores)
     return iter(())
 
 
 def read_for(
     models: Models, source: Source, options: PredictOptions, labels: Labels
-) -> tuple[list[Model], Sequence[Question]]:
-    """The models, and `source` as the first of them reads it. No model is loaded, so a bad file fails fast."""
+) -> tuple[list[Model], QuestionSet]:
+    """The models that are named, and `source` as the first reads it. None is loaded, so a bad file fails fast."""
     models = _as_list(models, options)
-    questions = load_questions(source, options, labels=labels, form=_form(models[0], options) if models else None)
-    return models or [default_model(questions)], questions
+    questions = load_questions(source, options, labels=labels, form=_form(models, options))
+    return models, questions
+
+
+def default_shares(questions: QuestionSet, options: PredictOptions) -> list[Share]:
+    """With no model named, each kind of question goes to the default for it."""
+    shares = []
+    for name, indices in models_to_answer(questions, options).items():
+        logger.info("No model is named, so %s answers %d of the %d questions.", name, len(indices), len(questions))
+        shares.append(Share(name, indices, questions.select(indices)))
+    return shares
+
+
+def in_input_order(shares: Sequence[Share], results: Iterable[Iterable[Any]]) -> Iterator[Any]:
+    """Each share's results, one for each of its questions, as one stream."""
+    numbered = [zip(share.indices, own, strict=True) for share, own in zip(shares, results, strict=True)]
+    return (result for _, result in heapq.merge(*numbered, key=itemgetter(0)))
 
 
 def predictor_for(model: Model, options: PredictOptions, tokenizer: Tokenizer = None) -> "Predictor":
@@ -113,7 +153,10 @@ def _as_list(models: Models, options: PredictOptions) -> list[Model]:
     return [str(Path(name).expanduser()) if isinstance(name, str) and name[:1] == "~" else name for name in names]
 
 
-def _form(model: Model, options: PredictOptions) -> RecordForm | None:
+def _form(models: list[Model], options: PredictOptions) -> RecordForm | None:
+    if not models:
+        return None
+    model = models[0]
     if isinstance(model, str):
         return record_form(find_saved_settings(model, options.model_revision))
     if hasattr(model, "form"):  # a Predictor
@@ -129,15 +172,20 @@ def _report_trained_on(model: Model, questions: Sequence[Question]) -> None:
 
 
 def _answers(
-    models: list[Model], questions: Sequence[Question], options: PredictOptions, tokenizer: Tokenizer
+    models: list[Model], questions: QuestionSet, options: PredictOptions, tokenizer: Tokenizer
 ) -> Iterator[Answer]:
     from tqdm import tqdm
 
-    def stream(model: Model) -> Iterator[Answer]:
-        answers = predictor_for(model, options, tokenizer).stream(questions)
+    def stream(model: Model, asked: Sequence[Question]) -> Iterator[Answer]:
+        return predictor_for(model, options, tokenizer).stream(asked)
+
+    def shown(answers: Iterator[Answer]) -> Iterator[Answer]:
         return iter(tqdm(answers, total=len(questions), unit="question", delay=1, leave=False))
 
+    if not models:
+        shares = default_shares(questions, options)
+        return shown(in_input_order(shares, [stream(share.model, share.questions) for share in shares]))
     if len(models) == 1:
-        return stream(models[0])
-    members = [list(stream(model)) for model in models]  # one model in memory at a time
+        return shown(stream(models[0], questions))
+    members = [list(shown(stream(model, questions))) for model in models]  # one model in memory at a time
     return (combine(question, answers) for question, *answers in zip(questions, *members, strict=True))

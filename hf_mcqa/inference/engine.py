@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,15 @@ from torch import Tensor
 
 from hf_mcqa.batching.batches import Batch
 from hf_mcqa.batching.collator import Collator
-from hf_mcqa.batching.examples import Example, Tokens
+from hf_mcqa.batching.examples import Example, Part, Tokens, first_slots
+from hf_mcqa.batching.prefix_trees import fold_together
+from hf_mcqa.batching.tokens import Ids
 from hf_mcqa.data.store import chunks
 from hf_mcqa.errors import SettingsError
+from hf_mcqa.modeling.decoders import remember
 from hf_mcqa.modeling.devices import explaining_out_of_memory
 from hf_mcqa.modeling.model import ChoiceModel
+from hf_mcqa.modeling.task import Scored
 
 LESS_MEMORY = "Lower --batch_tokens or --max_seq_length, or choose a smaller model."
 _QUESTIONS_IN_MEMORY = 512
@@ -39,25 +44,22 @@ class Engine:
         most_passes: Callable[[int], int] = int,
     ) -> None:
         self.model, self.collator, self.device, self.dtype = model, collator, device, dtype
-        self.batch_tokens = batch_tokens or (1_024 if device.type == "cpu" else 16_384)
+        on_cpu = 512 if model.is_decoder else 1_024
+        self.batch_tokens = batch_tokens or (on_cpu if device.type == "cpu" else 16_384)
         self._most_passes = most_passes
 
-    def stream(self, questions: Iterable[Any]) -> Iterator[tuple[Any, np.ndarray, Example]]:
+    def stream(self, questions: Iterable[Any]) -> Iterator[tuple[Any, Scored, Example]]:
         """Each question with its choices' scores and its example, in order."""
         for chunk in chunks(questions, _QUESTIONS_IN_MEMORY):
             with explaining_out_of_memory(SettingsError, LESS_MEMORY):
                 examples = self.collator.encode(chunk)
-                scores = self.scores(examples)
-            yield from zip(chunk, scores, examples, strict=True)
+                outcomes = self.answer(examples)
+            yield from zip(chunk, outcomes, examples, strict=True)
 
-    def scores(self, examples: list[Example]) -> list[np.ndarray]:
+    def answer(self, examples: list[Example]) -> list[Scored]:
         """Each example's scores, by the whole of its task's rule."""
-        spare = examples[0].parts(1)[0]
-
-        def rescore(examples: list[Example]) -> list[np.ndarray]:
-            return self._sum_of_reads(examples, spare)
-
-        return self.model.task.revise(examples, rescore(examples), self.collator.tokenize, rescore)
+        rescore = partial(self._sum_of_reads, spare=examples[0].parts(1)[0])
+        return self.model.task.answer(examples, self.collator.tokenize, rescore)
 
     def run(self, batch: Batch) -> Tensor:
         """One pass, [questions, choices]."""
@@ -74,20 +76,40 @@ class Engine:
 
     def _sum_of_reads(self, examples: list[Example], spare: Example) -> list[np.ndarray]:
         """`spare` fills the passes that only other processes need."""
-        share = self.model.task.shares_sequences
-        owned = [(index, part) for index, example in enumerate(examples) for part in example.parts(self.batch_tokens)]
-        parts = [part for _, part in owned]
-        groups = list(self._groups(parts, share))
-        extra_passes = self._most_passes(len(groups)) - len(groups)
+        share, batcher = self.model.task.shares_sequences, self.collator.batcher
+        by_opening = self._parts(examples)
+        passes = [
+            (opening, [parts[index] for index in group])
+            for opening, parts in by_opening.items()
+            for group in self._groups([part.example for part in parts], share)
+        ]
+        extra_passes = self._most_passes(len(passes)) - len(passes)
+        with self.running():
+            openings = {ids: {"opening": remember(self.model.network, ids)} for ids in by_opening if ids}
         # Everything is queued before anything is fetched, so a GPU works while the next batch is packed.
-        queued = [self.run(self.collator.batcher([parts[index] for index in group], share)) for group in groups]
+        queued = [
+            self.run(batcher([part.example for part in parts], share) | openings.get(ids, {})) for ids, parts in passes
+        ]
         for _ in range(extra_passes):
-            self.run(self.collator.batcher([spare]))
-        totals = [np.zeros(example.choices, dtype=np.float32) for example in examples]
-        for index, row in zip(chain(*groups), chain(*(scores.cpu().numpy() for scores in queued)), strict=True):
-            owner, part = owned[index]
-            totals[owner] += row[: part.choices]
-        return totals
+            self.run(batcher([spare]))
+        bounds = first_slots(examples)
+        totals = np.zeros(bounds[-1], dtype=np.float32)
+        for (_, parts), scores in zip(passes, queued, strict=True):
+            for part, row in zip(parts, scores.cpu().numpy(), strict=True):
+                totals[part.slots] += row[: len(part.slots)]
+        return [totals[start:end] for start, end in pairwise(bounds)]
+
+    def _parts(self, examples: list[Example]) -> dict[Ids, list[Part]]:
+        """The work in parts that fit a batch, by the opening that they go on from."""
+        batcher = self.collator.batcher
+        if batcher.packing and any(example.is_causal for example in examples):
+            # An opening's pass would be one more shape to compile, or one that other processes must make too.
+            finds_opening = not (batcher.fixed_shapes or self.model.is_sharded)
+            return fold_together(examples, self.batch_tokens, finds_opening)
+        parts = []
+        for example, first in zip(examples, first_slots(examples), strict=False):
+            parts += [Part(part, range(first, first + part.choices)) for part in example.parts(self.batch_tokens)]
+        return {(): parts}
 
     def _groups(self, examples: list[Example], share: bool) -> Iterator[list[int]]:
         """The examples of each batch, sorted only roughly by length: one long sequence would widen every row of its

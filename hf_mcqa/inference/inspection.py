@@ -17,7 +17,7 @@ from hf_mcqa.data.store import chunks
 from hf_mcqa.data.writing import replacing
 from hf_mcqa.inference.options import PredictOptions
 from hf_mcqa.tasks.building import open_source, resolve_task, task_classes
-from hf_mcqa.tasks.options import default_model
+from hf_mcqa.tasks.defaults import model_to_train
 
 _NO_LIMIT = 10**9
 _BINS, _BAR, _LISTED = 10, 40, 10
@@ -74,9 +74,10 @@ def _inspect(name: str, questions: QuestionSet, options: PredictOptions) -> Insp
     repeated = [[questions[index] for index in group] for group in groups.values() if len(group) > 1]
     conflicts = [group for group in repeated if len({question.answer for question in group} - {None}) > 1]
 
-    source = open_source(options.model_name_or_path or default_model(questions), options)
+    source = open_source(options.model_name_or_path or model_to_train(questions, options), options)
     kind = task_classes(source, options)[0]
     task = resolve_task(kind, options, source.saved_settings).fit(source.config, questions, trains=True)
+    task = task.gather(options, source.name, questions)
     uncut, tokenize = replace(task, max_seq_length=_NO_LIMIT), TextTokenizer(source.tokenizer())
     examples = (example for chunk in chunks(questions, 512) for example in uncut.encode(chunk, tokenize))
     lengths = np.array([max(tokens.length for tokens in example.sequences) for example in examples])

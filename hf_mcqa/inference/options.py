@@ -14,4 +14,6 @@ class PredictOptions(EvidenceOptions, ReadOptions, ModelOptions):
     dtype: str | None = option(
         None, "Default: bfloat16 where the hardware has it natively.", ("float32", "bfloat16", "float16")
     )
-    batch_tokens: int | None = option(None, "Tokens in a batch. Default: 1,024 on a CPU, else 16,384.", minimum=1)
+    batch_tokens: int | None = option(
+        None, "Tokens in a batch. Default: on a CPU 1,024, or 512 for a decoder; else 16,384.", minimum=1
+    )

@@ -32,11 +32,11 @@ def check_answers_file(
     return check_output(name, overwrite, (".csv",) if output_format == "leaderboard" else suffixes, inputs)
 
 
-def write_plain_answers(path: Path, output_format: str, answers: Iterable[Answer]) -> None:
+def write_plain_answers(path: Path, output_format: str, answers: Iterable[Answer], with_scores: bool = False) -> None:
     if output_format == "leaderboard":
         write_table(path, ([a.id, shift_mark("A", a.prediction) or a.prediction] for a in answers), for_excel=False)
     else:
-        write_json_lines(path, (answer.to_dict() for answer in answers))
+        write_json_lines(path, (answer.to_dict(with_scores) for answer in answers))
 
 
 def answer_sheet(
@@ -45,6 +45,7 @@ def answer_sheet(
     source: Source,
     options: ReadOptions,
     form: RecordForm | None,
+    with_scores: bool = False,
 ) -> Iterator[list[Any]]:
     """The rows of `source`, each with the answer in the source's own notation, its probability, and right or wrong."""
     rows = [row for _, row in source_rows(source, options, form)]
@@ -61,12 +62,16 @@ def answer_sheet(
     )
     example = next(labelled, None)
     as_text = example is not None and all(text == q.answer for text, q in [example, *labelled])
-    added = [name if name not in names else f"{name} {len(names) + step}" for step, name in enumerate(_ADDED, 1)]
+    most_choices = max(len(question.choices) for question in questions) if with_scores else 0
+    wanted = [*_ADDED, *(f"score {number}" for number in range(1, most_choices + 1))]
+    added = [name if name not in names else f"{name} {len(names) + step}" for step, name in enumerate(wanted, 1)]
     yield [*names, *added]
     for row, question, answer in zip(rows, questions, answers, strict=True):
         result = "" if question.label is None else "right" if answer.prediction == question.label else "wrong"
         notation = answer.choice if as_text else _notation(question, answer, example)
-        yield [*(row.get(name) for name in names), notation, round(max(answer.probabilities), 4), result]
+        scores: list[float | None] = [round(score, 4) for score in answer.scores[:most_choices]]
+        scores += [None] * (most_choices - len(scores))
+        yield [*(row.get(name) for name in names), notation, round(max(answer.probabilities), 4), result, *scores]
 
 
 def _notation(question: Question, answer: Answer, example: tuple[str, Question] | None) -> str:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
+import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from hf_mcqa.batching.collator import Collator
@@ -25,12 +26,16 @@ from hf_mcqa.tasks.building import load_model, open_source
 logger = logging.getLogger(__name__)
 
 
+def _dtype(options: PredictOptions) -> torch.dtype:
+    return find_dtype(options.dtype, find_device(options.device))
+
+
 def answering_engine(model: ChoiceModel, tokenizer: PreTrainedTokenizerBase, options: PredictOptions) -> Engine:
     """An engine that takes `model` over: it is moved, cast, and no longer fit for training."""
     model.require_trained()
     device = find_device(options.device)
     collator = Collator(tokenizer, model.task, model.packing)
-    engine = Engine(model, collator, device, find_dtype(options.dtype, device), options.batch_tokens)
+    engine = Engine(model, collator, device, _dtype(options), options.batch_tokens)
     with explaining_out_of_memory(SettingsError, LESS_MEMORY):
         cast_for_answering(model.to(device), engine.dtype, engine.batch_tokens)
     return engine
@@ -51,21 +56,21 @@ class Predictor:
         **flags: Any,
     ) -> None:
         """Answer with a model in memory: a stock transformers model, or a trainer's. Its weights are copied, so it is
-        neither changed nor followed. The tokenizer is by default its checkpoint's. `flags` are the fields of
-        `PredictOptions`."""
+        neither changed nor followed; only a decoder's frozen weights are shared. The tokenizer is by default its
+        checkpoint's. `flags` are the fields of `PredictOptions`."""
         options = (options or PredictOptions()).with_flags(**flags)
-        ours = snapshot(model, options)
+        ours = snapshot(model, options, _dtype(options))
         self._take_over(ours, tokenizer or open_source(ours.name_or_path, options).tokenizer(), options)
 
     @classmethod
     def from_pretrained(
         cls, name_or_path: str | os.PathLike[str], options: PredictOptions | None = None, **flags: Any
     ) -> Self:
-        """Load a run's folder, a Hub name, or a plain masked LM. `flags` are the fields of `PredictOptions`."""
+        """Load a run's folder, or any masked or decoder LM. `flags` are the fields of `PredictOptions`."""
         options = (options or PredictOptions()).with_flags(**flags)
         source = open_source(name_or_path, options)
-        model = load_model(source, options)
-        logger.info("Using %s with the %s layout.", name_or_path, model.task.name)
+        model = load_model(source, options, decoder_dtype=_dtype(options))
+        logger.info("Using %s with the %s.", name_or_path, model.task.describe(()))
         predictor = cls.__new__(cls)  # no one else has this model, so it needs no copy
         predictor._take_over(model, source.tokenizer(), options)
         return predictor
@@ -85,9 +90,9 @@ class Predictor:
     def stream(self, questions: Sequence[Question]) -> Iterator[Answer]:
         """Like `predict`, in the same memory however many questions there are."""
         flaws = Flaws()
-        for question, scores, example in self.engine.stream(self.prepare(questions)):
+        for question, (scores, by_rule), example in self.engine.stream(self.prepare(questions)):
             flaws.add(question, example)
-            yield Answer.from_scores(question, scores, bool(example.cut), example.unspelled)
+            yield Answer.from_scores(question, scores, bool(example.cut), example.unspelled, by_rule)
         flaws.report("Prediction", len(questions))
 
     def prepare(self, questions: Sequence[Question]) -> Iterable[Question]:

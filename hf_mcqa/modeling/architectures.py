@@ -14,14 +14,14 @@ from transformers import PreTrainedConfig, PreTrainedModel
 Steps = tuple[str | Callable[[Tensor], Tensor], ...]
 
 
-def _additive(allowed: Tensor, dtype: torch.dtype) -> Tensor:
+def additive_mask(allowed: Tensor, dtype: torch.dtype) -> Tensor:
     # Eager attention would add a boolean mask to its scores as 0 and 1.
     blocked = torch.full((), torch.finfo(dtype).min, dtype=dtype, device=allowed.device)
     return torch.where(allowed[:, None], torch.zeros_like(blocked), blocked)
 
 
 def _run_with_mask(encoder: nn.Module, allowed: Tensor, dtype: torch.dtype, **inputs: Any) -> Any:
-    return encoder(attention_mask=_additive(allowed, dtype), **inputs)
+    return encoder(attention_mask=additive_mask(allowed, dtype), **inputs)
 
 
 def _run_roberta(
@@ -34,7 +34,7 @@ def _run_modernbert(
     encoder: PreTrainedModel, allowed: Tensor, dtype: torch.dtype, position_ids: Tensor, **inputs: Any
 ) -> Any:
     near = (position_ids[:, :, None] - position_ids[:, None, :]).abs() <= encoder.config.sliding_window
-    masks = {"full_attention": _additive(allowed, dtype), "sliding_attention": _additive(allowed & near, dtype)}
+    masks = {"full_attention": additive_mask(allowed, dtype), "sliding_attention": additive_mask(allowed & near, dtype)}
     return encoder(attention_mask=masks, position_ids=position_ids, **inputs)
 
 

@@ -29,10 +29,11 @@ class Perturbation:
         if self.delta is None:
             return None
         embeddings = output[0] if isinstance(output, tuple) else output  # I-BERT's come with a scale
+        delta = self.delta.to(embeddings.dtype)
         if self.width_first:
-            return embeddings + self.delta.transpose(0, 1)
-        further_padding = embeddings.shape[1] - self.delta.shape[1]  # Longformer's, up to its window
-        embeddings = embeddings + functional.pad(self.delta, (0, 0, 0, further_padding))
+            return embeddings + delta.transpose(0, 1)
+        further_padding = embeddings.shape[1] - delta.shape[1]  # Longformer's, up to its window
+        embeddings = embeddings + functional.pad(delta, (0, 0, 0, further_padding))
         return (embeddings, *output[1:]) if isinstance(output, tuple) else embeddings
 
 
@@ -57,7 +58,7 @@ class EncoderRunner:
         """The architecture, if `batch` is packed. A plainly padded one is for the stock class."""
         return None if "attention_mask" in batch else self.architecture
 
-    def inputs(self, batch: Batch) -> dict[str, Tensor]:
+    def inputs(self, batch: Batch) -> dict[str, Any]:
         """What any of this encoder's stock classes take."""
         names = ["input_ids", "attention_mask", *(["token_type_ids"] if self.uses_types else [])]
         return {name: batch[name] for name in names if name in batch}

@@ -10,19 +10,22 @@ from transformers import PreTrainedModel
 from hf_mcqa.batching.batches import Batch
 from hf_mcqa.modeling.architectures import Steps, apply_steps
 from hf_mcqa.modeling.encoder import at_cells
+from hf_mcqa.modeling.linear import linear
 
 if TYPE_CHECKING:
     from hf_mcqa.modeling.model import ChoiceModel
 
 _DROPOUT = 0.1
+# The vocabulary is projected a block at a time: the logits then stay in the cache, and never all exist at once.
+_VOCABULARY_BLOCK = 4_096
 
 
 def linear_head(network: PreTrainedModel, layers: int = 1) -> nn.Module:
     """A new head from the joined vectors of so many layers to one score."""
-    linear = nn.Linear(layers * network.config.hidden_size, 1, bias=False)  # softmax ignores a shared bias
-    nn.init.normal_(linear.weight, std=0.02 / layers)
+    layer = nn.Linear(layers * network.config.hidden_size, 1, bias=False)  # softmax ignores a shared bias
+    nn.init.normal_(layer.weight, std=0.02 / layers)
     has_dropout = any(isinstance(module, nn.Dropout) and module.p > 0 for module in network.modules())
-    return nn.Sequential(nn.Dropout(_DROPOUT if has_dropout else 0.0), linear)
+    return nn.Sequential(nn.Dropout(_DROPOUT if has_dropout else 0.0), layer)
 
 
 def own_head_scores(model: "ChoiceModel", vectors: Tensor) -> Tensor:
@@ -72,6 +75,26 @@ def masked_lm_scores(model: "ChoiceModel", batch: Batch) -> Tensor:
         normalisers = functional.pad(logits.float().logsumexp(-1), (1, 0))
         values = values - normalisers.index_select(0, batch["read_normalisers"])
     return sum_by_slot(values * batch["read_weights"], batch["read_slots"], batch)
+
+
+def causal_lm_scores(model: "ChoiceModel", batch: Batch) -> Tensor:
+    """The weighted sum of the log-probabilities that each choice reads."""
+    network, cells, sources, tokens = model.network, batch["read_cells"], batch["read_sources"], batch["read_tokens"]
+    if model.runner.packed_architecture(batch):
+        vectors, cap = model.runner.vectors(batch, cells), getattr(network.config, "final_logit_softcapping", None)
+        values = _soft_capped(_logits_of(tokens, vectors.index_select(0, sources), network), cap)
+        blocks = network.get_output_embeddings().weight.split(_VOCABULARY_BLOCK)  # none in the table has a bias
+        sums = [_soft_capped(linear(vectors, block).float(), cap).logsumexp(-1) for block in blocks]
+        normalisers = torch.stack(sums).logsumexp(0)
+    else:
+        logits = at_cells(network(**model.runner.inputs(batch)).logits, cells).float()
+        values, normalisers = logits[sources, tokens], logits.logsumexp(-1)
+    log_probabilities = values - normalisers.index_select(0, sources)
+    return sum_by_slot(log_probabilities * batch["read_weights"], batch["read_slots"], batch)
+
+
+def _soft_capped(logits: Tensor, cap: float | None) -> Tensor:
+    return cap * torch.tanh(logits / cap) if cap else logits
 
 
 def _logits_of(tokens: Tensor, vectors: Tensor, network: PreTrainedModel) -> Tensor:

@@ -1,14 +1,14 @@
-"""LoRA, through peft."""
+"""LoRA for an encoder, through peft. A decoder's is in `adapters`."""
 
 from torch import nn
 
-from hf_mcqa.imports import import_extra
 from hf_mcqa.modeling.model import ChoiceModel
 
 
 def add_lora(model: ChoiceModel, rank: int, alpha: int, dropout: float) -> None:
     """Adapt every linear layer of the encoder in place, and keep training the heads that were not pretrained."""
-    peft = import_extra("peft", "lora")
+    import peft
+
     network, encoder = model.network, model.network.base_model
     inside = {id(module) for module in encoder.modules()}
     targets = [

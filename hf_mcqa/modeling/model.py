@@ -11,9 +11,11 @@ from transformers.modeling_outputs import MultipleChoiceModelOutput
 
 from hf_mcqa.errors import ModelError
 from hf_mcqa.modeling import saving
+from hf_mcqa.modeling.adapters import Base, has_adapter
+from hf_mcqa.modeling.decoders import DecoderRunner
 from hf_mcqa.modeling.encoder import EncoderRunner
 from hf_mcqa.modeling.heads import masked_lm_scores
-from hf_mcqa.modeling.task import MASKED_LM, Task
+from hf_mcqa.modeling.task import CAUSAL_LM, MASKED_LM, Task
 from hf_mcqa.runs.model_folder import read_trained_on
 
 #: The score of a choice that a question does not have. Finite, so that 0 * its log-probability is 0.
@@ -37,7 +39,13 @@ class ChoiceModel(PreTrainedModel):
         self.config, self.network, self.task = network.config, network, task
         self.name_or_path = network.name_or_path
         self.scorer = task.make_head(network)
-        self.runner = EncoderRunner(network.base_model, task.may_attend)
+        self.is_decoder = task.stock_class == CAUSAL_LM
+        if self.is_decoder:
+            self.runner: EncoderRunner = DecoderRunner(network, task.may_attend)
+        else:
+            self.runner = EncoderRunner(network.base_model, task.may_attend)
+        #: What a decoder's adapter is stored with the name of.
+        self.base = Base(network.name_or_path)
         self._packing = packing and self.runner.architecture is not None
         #: Modules whose weights the checkpoint lacked.
         self.untrained: set[str] = set()
@@ -61,8 +69,16 @@ class ChoiceModel(PreTrainedModel):
 
     @property
     def adapted(self) -> Any:
-        """peft's model over the network, after LoRA was added."""
+        """peft's model over an encoder, after LoRA was added."""
         return self.views.get("peft")
+
+    @property
+    def is_adapted_decoder(self) -> bool:
+        return self.is_decoder and has_adapter(self.network)
+
+    @property
+    def has_lora(self) -> bool:
+        return bool(self.adapted) or self.is_adapted_decoder
 
     @property
     def packing(self) -> bool:
@@ -135,9 +151,9 @@ class ChoiceModel(PreTrainedModel):
         save_directory: str | Path,
         state_dict: dict[str, Tensor] | None = None,
         is_main_process: bool = True,
-        keep_mlm_head: bool = False,
+        is_checkpoint: bool = False,
         **_: Any,
     ) -> None:
         self.require_intact()
         if is_main_process:
-            saving.save(self, Path(save_directory), state_dict or self.state_dict(keep_vars=True), keep_mlm_head)
+            saving.save(self, Path(save_directory), state_dict or self.state_dict(keep_vars=True), is_checkpoint)

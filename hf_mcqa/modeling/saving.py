@@ -16,13 +16,18 @@ from torch import Tensor
 from hf_mcqa.data.rows import visible_files
 from hf_mcqa.data.writing import move_over
 from hf_mcqa.errors import SettingsError
+from hf_mcqa.modeling.adapters import load_adapter, save_adapter, save_decoder
 from hf_mcqa.runs.model_folder import (
-    ADAPTER_CONFIG,
     ADAPTER_FOLDER,
     ADAPTER_WEIGHTS,
+    DECODER_ADAPTER_FILES,
     HEADS_FILE,
+    SETTINGS_FILE,
     find_saved_settings,
+    network_files,
     write_saved_settings,
+    write_settings_file,
+    write_shots,
     write_trained_on,
 )
 
@@ -39,26 +44,38 @@ def replacing_model(folder: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(dir=folder, prefix=".saving-") as name:
         scratch = Path(name)
         yield scratch
+        stale = []
         if find_saved_settings(str(folder)):  # parts of our earlier model would pass for this one's
-            for part in (HEADS_FILE, ADAPTER_CONFIG, ADAPTER_WEIGHTS):
-                if not (scratch / part).exists():
-                    (folder / part).unlink(missing_ok=True)
+            stale = [file for file in network_files(folder) if not (scratch / file.relative_to(folder)).exists()]
         for file in visible_files(scratch):
             target = folder / file.relative_to(scratch)
             target.parent.mkdir(exist_ok=True)
             move_over(file, target)
+        for file in stale:
+            file.unlink()
 
 
 def weight_files(model: "ChoiceModel") -> list[str]:
     """Patterns for the files that `restore` needs."""
+    if model.is_adapted_decoder:
+        return list(DECODER_ADAPTER_FILES)
     has_heads = any(name.startswith(_OWN_HEADS) for name, _ in model.named_parameters())
     network = ADAPTER_WEIGHTS if model.adapted else "model*.safetensors"
     return ["config.json", network, *([HEADS_FILE] if has_heads else [])]
 
 
-def save(model: "ChoiceModel", folder: Path, weights: dict[str, Tensor], keep_mlm_head: bool) -> None:
-    weights = _on_cpu(weights, model)
+def save(model: "ChoiceModel", folder: Path, weights: dict[str, Tensor], is_checkpoint: bool) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
     write_saved_settings(model.config, model.saved_settings())
+    write_trained_on(folder, model.trained_on)
+    write_shots(folder, model.task.solved_questions)
+    if model.is_adapted_decoder:
+        save_adapter(model.network, model.base, folder)
+        write_settings_file(folder, model.config)
+        if not (is_checkpoint or model.base.commit):  # a folder may move or change, and a model in memory is gone
+            save_decoder(model.network, model.network.state_dict(), folder)
+        return
+    weights = _on_cpu(weights, model)
     if adapted := model.adapted:
         adapted = copy.deepcopy(adapted).cpu()
         adapted.save_pretrained(folder / ADAPTER_FOLDER, save_embedding_layers=False)
@@ -67,9 +84,11 @@ def save(model: "ChoiceModel", folder: Path, weights: dict[str, Tensor], keep_ml
     else:
         prefix = "network."
         network_weights = {name.removeprefix(prefix): w for name, w in weights.items() if name.startswith(prefix)}
-        model.network.save_pretrained(folder, state_dict=network_weights)
-    write_trained_on(folder, model.trained_on)
-    own = _OWN_HEADS if keep_mlm_head else "scorer."
+        if model.is_decoder:
+            save_decoder(model.network, network_weights, folder)
+        else:
+            model.network.save_pretrained(folder, state_dict=network_weights)
+    own = _OWN_HEADS if is_checkpoint else "scorer."
     # named_parameters leaves out the decoder's matrix where it is the embeddings'.
     if names := [name for name, _ in model.named_parameters() if name.startswith(own)]:
         save_file({name: weights[name].contiguous() for name in names}, folder / HEADS_FILE)
@@ -89,10 +108,13 @@ def restore(model: "ChoiceModel", folder: Path) -> None:
     saved = find_saved_settings(str(folder))
     if saved and not model.task.has_head_of(saved):
         raise SettingsError(f"Cannot resume from {folder}: it was trained with another --layout or --pooling.")
-    if bool(model.adapted) != (folder / ADAPTER_WEIGHTS).exists():
+    adapter_file = SETTINGS_FILE if model.is_decoder else ADAPTER_WEIGHTS
+    if model.has_lora != (folder / adapter_file).exists():
         raise SettingsError(f"Cannot resume from {folder}: it was trained with another --use_peft.")
     try:
-        if adapted := model.adapted:
+        if model.is_adapted_decoder:
+            load_adapter(model.network, str(folder))
+        elif adapted := model.adapted:
             from peft import set_peft_model_state_dict
 
             set_peft_model_state_dict(adapted, load_file(folder / ADAPTER_WEIGHTS))

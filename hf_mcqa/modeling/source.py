@@ -14,8 +14,16 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import cached_file
 
 from hf_mcqa.errors import McqaError, ModelError
-from hf_mcqa.modeling.task import BARE_ENCODER, MASKED_LM
-from hf_mcqa.runs.model_folder import HEADS_FILE, read_saved_settings
+from hf_mcqa.modeling.adapters import Base, load_adapter
+from hf_mcqa.modeling.decoders import is_decoder, set_precision
+from hf_mcqa.modeling.task import BARE_ENCODER, CAUSAL_LM, MASKED_LM
+from hf_mcqa.runs.model_folder import (
+    DECODER_ADAPTER_CONFIG,
+    HEADS_FILE,
+    find_saved_settings,
+    read_model_json,
+    read_saved_settings,
+)
 
 
 class NoMaskedLmHead(ModelError):
@@ -36,19 +44,49 @@ class ModelSource:
         self._hub = {"revision": revision, "trust_remote_code": trust_remote_code}
         if name.startswith((".", "/", "~")) and not Path(name).is_dir():
             raise ModelError(f"There is no model folder {name}.")
+        #: Where the stock network is: for an adapter that is stored alone, in the model under it.
+        self._stock, self._stock_hub = name, self._hub
+        self._adapter = read_model_json(name, DECODER_ADAPTER_CONFIG, revision)
+        if self._adapter and not read_model_json(name, "config.json", revision):
+            self._stock = self._adapter.get("base_model_name_or_path") or "."
+            self._stock_hub = self._hub | {"revision": self._adapter.get("revision")}
+            if self._stock.startswith((".", "/")) and not Path(self._stock, "config.json").exists():
+                raise ModelError(
+                    f"{name} is an adapter, and the model under it is not found. Say where that is now, as "
+                    f"base_model_name_or_path in its {DECODER_ADAPTER_CONFIG}."
+                )
         with self._loading():
-            self.config = transformers.AutoConfig.from_pretrained(name, **self._hub)
-        self.saved_settings = read_saved_settings(self.config)
+            self.config = transformers.AutoConfig.from_pretrained(self._stock, **self._stock_hub)
+        if self._adapter and not is_decoder(self.config):
+            raise ModelError(f"{name} is an encoder's adapter. Name the folder in which it is merged.")
+        self.saved_settings = find_saved_settings(name, revision) if self._adapter else read_saved_settings(self.config)
+
+    def base(self) -> Base:
+        """Where the stock network is, in a way that holds from any other folder, and at any later time."""
+        if Path(self._stock).is_dir():
+            return Base(str(Path(self._stock).resolve()))
+        with self._loading():
+            snapshot = Path(cached_file(self._stock, "config.json", revision=self._stock_hub["revision"])).parent
+        return Base(self._stock, commit=snapshot.name)
 
     def tokenizer(self) -> PreTrainedTokenizerBase:
+        is_own = not self._adapter or read_model_json(self.name, "tokenizer_config.json", self._revision)
+        name, hub = (self.name, self._hub) if is_own else (self._stock, self._stock_hub)
         with self._loading():
-            tokenizer = transformers.AutoTokenizer.from_pretrained(self.name, **self._hub)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(name, config=self.config, **hub)
         if len(tokenizer) <= len(set(tokenizer.all_special_ids)):  # built from nothing when its files are missing
             raise ModelError(f"{self.name} has no tokenizer files.")
         return tokenizer
 
-    def network(self, stock_class: str, **config: Any) -> tuple[PreTrainedModel, set[str]]:
-        """The stock model in fp32, and its modules that the checkpoint had no weights for."""
+    def network(
+        self, stock_class: str, decoder_dtype: torch.dtype = torch.float32, **config: Any
+    ) -> tuple[PreTrainedModel, set[str]]:
+        """The stock model, and its modules that the checkpoint had no weights for. All but a decoder LM is in fp32."""
+        dtype = decoder_dtype if stock_class == CAUSAL_LM else torch.float32
+        if self._adapter and stock_class != CAUSAL_LM:
+            raise ModelError(f"{self.name} is a decoder's adapter, which only the causal layout reads.")
+        if getattr(self.config, "attn_logit_softcapping", None):
+            config["attn_implementation"] = "eager"  # SDPA cannot cap
         loader = getattr(transformers, "AutoModel" if stock_class == BARE_ENCODER else f"AutoModelFor{stock_class}")
         if type(self.config) not in loader._model_mapping and not self._is_trusted:
             if stock_class == MASKED_LM:
@@ -56,12 +94,12 @@ class ModelSource:
             raise ModelError(f"{self.name} is a {self.config.model_type} model, which has no {loader.__name__} class.")
         with self._loading():
             network, report = loader.from_pretrained(
-                self.name,
-                dtype=torch.float32,
+                self._stock,
+                dtype=dtype,
                 use_kernels=False,  # they would be fetched from the Hub at the first step, and XLA crashes on them
                 output_loading_info=True,
                 ignore_mismatched_sizes=True,
-                **self._hub,
+                **self._stock_hub,
                 **config,
             )
         missing = {*report["missing_keys"], *(mismatch[0] for mismatch in report["mismatched_keys"])}
@@ -70,6 +108,17 @@ class ModelSource:
             raise ModelError(f"{self.name} lacks {len(lost)} of its encoder's weights, such as {lost[0]}.")
         if missing and stock_class == MASKED_LM:
             raise NoMaskedLmHead(self.name)
+        if missing and stock_class == CAUSAL_LM:
+            raise ModelError(f"{self.name} has no trained language-model head, so it would answer at random.")
+        if self._adapter:
+            try:
+                with self._loading():
+                    load_adapter(network, self.name, self._revision)
+            except RuntimeError as error:
+                raise ModelError(f"The adapter {self.name} does not fit {self._stock}. {error}") from error
+            network.name_or_path = self.name
+        if stock_class == CAUSAL_LM:
+            set_precision(network, dtype)
         return network, {name.rpartition(".")[0] for name in missing}
 
     def own_heads(self) -> dict[str, Tensor]:

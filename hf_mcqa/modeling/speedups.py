@@ -17,9 +17,11 @@ from torch.nn import functional
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import eager_mask
+from transformers.pytorch_utils import Conv1D
 
 from hf_mcqa.modeling.devices import has_native_bf16
 from hf_mcqa.modeling.encoder import at_cells
+from hf_mcqa.modeling.linear import OneDnnConv1D, OneDnnLinear, PrepackedLinear
 from hf_mcqa.modeling.model import ChoiceModel
 
 EMBEDDING_GRADIENT, PREPACKED_WEIGHTS = "embedding-gradient", "prepacked-weights"
@@ -38,6 +40,7 @@ def speed_up(model: ChoiceModel, without: Collection[str] = ()) -> ExitStack:
     undo = ExitStack()
     if model.device.type == "cpu":
         limit_kernel_caches()
+        _free_a_large_block()
     if not model.is_sped_up:
         _set(model, "is_sped_up", True, undo)
         for name, apply in SPEEDUPS.items():
@@ -50,13 +53,15 @@ def cast_for_answering(model: ChoiceModel, dtype: torch.dtype, rows: int) -> Non
     """Speed `model` up for good, and cast its weights once, where autocast would on every call. Pooled heads stay in
     fp32. `rows` is the usual number of tokens in a batch."""
     speed_up(model.eval().requires_grad_(False))
+    if model.is_decoder:  # it was loaded in `dtype`, and is too large to be stored a second time
+        return
     model.is_cast = dtype != torch.float32
     encoder, device = model.network.base_model, model.device
     can_prepack = device.type == "cpu" and has_native_bf16(device) and torch.backends.mkldnn.is_available()
     prepacks = can_prepack and dtype == torch.bfloat16 and model.packing and PREPACKED_WEIGHTS in SPEEDUPS
     to_cast = [model.masked_lm.get_output_embeddings()] if model.masked_lm else []
     for name, module in list(encoder.named_modules()):
-        if type(module) is nn.Linear and "pooler" not in name:
+        if type(module) in (nn.Linear, OneDnnLinear) and "pooler" not in name:
             if prepacks:
                 encoder.set_submodule(name, PrepackedLinear(module, rows))
             else:
@@ -108,6 +113,13 @@ def _pool_dropout(model: ChoiceModel, undo: ExitStack) -> None:
             _set(module, "__class__", PooledDropout, undo)
 
 
+def _use_onednn(model: ChoiceModel, undo: ExitStack) -> None:
+    faster = {nn.Linear: OneDnnLinear, Conv1D: OneDnnConv1D}
+    for module in model.network.base_model.modules() if model.packing and not model.is_sharded else ():
+        if type(module) in faster:
+            _set(module, "__class__", faster[type(module)], undo)
+
+
 def _use_own_attention(model: ChoiceModel, undo: ExitStack) -> None:
     architecture, usual = model.runner.architecture, model.config._attn_implementation
     if model.packing and architecture and architecture.pluggable_attention and usual != "eager":
@@ -121,6 +133,7 @@ SPEEDUPS: dict[str, Callable[[ChoiceModel, ExitStack], None]] = {
     "last-layer": _narrow_last_layer,
     EMBEDDING_GRADIENT: _reuse_embedding_gradient,
     "pooled-dropout": _pool_dropout,
+    "onednn": _use_onednn,
     "attention": _use_own_attention,
     PREPACKED_WEIGHTS: lambda model, undo: None,  # it cannot be undone, so `cast_for_answering` applies it
 }
@@ -154,22 +167,6 @@ class PooledDropout(nn.Dropout):
         return (input * keep_mask(input, self.p)).mul_(1 / (1 - self.p))
 
 
-class PrepackedLinear(nn.Module):
-    """A bf16 linear layer for inference, with its weight stored once in the layout that oneDNN computes in."""
-
-    def __init__(self, linear: nn.Linear, rows: int) -> None:
-        super().__init__()
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach().bfloat16(), rows)
-        self.bias = linear.bias
-
-    @property
-    def weight(self) -> Tensor:
-        return self.packed.to_dense()
-
-    def forward(self, input: Tensor) -> Tensor:
-        return torch.ops.mkldnn._linear_pointwise(input.bfloat16(), self.packed, self.bias, "none", [], "")
-
-
 def attention(
     module: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **options: Any
 ) -> tuple[Tensor, Tensor | None]:
@@ -177,9 +174,11 @@ def attention(
     fused_wins = not torch.is_grad_enabled() and (query.shape[2] > _WIDEST_UNFUSED or value.dtype == torch.float32)
     if not query.is_cpu or torch.compiler.is_compiling() or (fused_wins and not module.training):
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
+    if (group := query.shape[1] // key.shape[1]) > 1:  # heads that share their keys and values
+        key, value = key.repeat_interleave(group, 1), value.repeat_interleave(group, 1)
     query = query * (options.get("scaling") or query.shape[-1] ** -0.5)
     rows, heads, width, _ = query.shape
-    at_once = max(_MOST_SCORES // (heads * width * width), 1)
+    at_once = max(_MOST_SCORES // (heads * width * key.shape[2]), 1)
     queries, keys, values = (tensor.split(at_once) if rows > at_once else [tensor] for tensor in (query, key, value))
     masks = [None] * len(queries) if attention_mask is None else attention_mask.expand(rows, -1, -1, -1).split(at_once)
     p = options.get("dropout", 0.0)
@@ -194,6 +193,13 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, p: f
     # In bf16, softmax is several times slower on rows that do not fill whole vectors.
     weights = functional.softmax(scores, dim=-1, dtype=torch.float32).to(value.dtype)
     return ((weights * keep_mask(weights, p)) @ value).mul_(1 / (1 - p)) if p else weights @ value
+
+
+@cache
+def _free_a_large_block() -> None:
+    """glibc keeps twice as much free memory as the largest block that was freed, if that was under 32 MB. Until then it
+    returns each layer's activations to the system, and maps them again page by page."""
+    torch.empty(2**25 - 2**16, dtype=torch.uint8)
 
 
 @cache

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence, Set
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 #: The stock classes, as their names end.
 MULTIPLE_CHOICE, MASKED_LM, CLASSIFIER, BARE_ENCODER = "MultipleChoice", "MaskedLM", "SequenceClassification", ""
+CAUSAL_LM = "CausalLM"
 #: Gives each example's scores.
 Rescore = Callable[[list[Example]], list[np.ndarray]]
 _SAMPLE_SIZE = 200
@@ -42,6 +43,13 @@ class View(NamedTuple):
 
     tokens: Tokens
     sources: list[int]
+
+
+class Scored(NamedTuple):
+    """A question's scores, and by the name of its metric, the choice that each other rule would pick."""
+
+    scores: np.ndarray
+    by_rule: Mapping[str, int] = {}
 
 
 @dataclass(frozen=True)
@@ -66,6 +74,11 @@ class Task(ABC):
     hub_tag: ClassVar[str] = "multiple-choice"
 
     max_seq_length: int = 512
+
+    @property
+    def solved_questions(self) -> Sequence[Question]:
+        """Those that it shows the model before each question. They are stored beside the model."""
+        return ()
 
     # From questions to examples
 
@@ -109,6 +122,10 @@ class Task(ABC):
         """This task with the settings that depend on the model or the questions."""
         return self
 
+    def gather(self, options: Any, model: str, training: Sequence[Any]) -> Self:
+        """This task with what it reads from files, or from the folder of the `model`."""
+        return self
+
     def config_entries(self) -> dict[str, Any]:
         """What the network's configuration must say."""
         return {}
@@ -131,11 +148,9 @@ class Task(ABC):
     def score(self, model: "ChoiceModel", batch: Batch) -> Tensor:
         """The scores, [questions, choices]."""
 
-    def revise(
-        self, examples: list[Example], scores: list[np.ndarray], tokenize: TextTokenizer, rescore: Rescore
-    ) -> list[np.ndarray]:
-        """The final scores, for a task that takes a second look outside training."""
-        return scores
+    def answer(self, examples: list[Example], tokenize: TextTokenizer, rescore: Rescore) -> list[Scored]:
+        """The final scores. Outside training, a task may take a second look."""
+        return list(map(Scored, rescore(examples)))
 
     # Training
 
@@ -152,7 +167,8 @@ class Task(ABC):
         return score_predictions(scores.argmax(-1)[known], labels[known]) if known.any() else {}
 
     def saved_settings(self) -> dict[str, Any]:
-        return {"layout": self.name} | {name: value for name, value in asdict(self).items() if value not in (None, "")}
+        settings = {spec.name: getattr(self, spec.name) for spec in fields(self)}
+        return {"layout": self.name} | {name: value for name, value in settings.items() if value not in (None, "")}
 
     def has_head_of(self, saved: Mapping[str, Any]) -> bool:
         """Whether a model with these saved settings has this task's head."""

@@ -24,7 +24,7 @@ from hf_mcqa.modeling.saving import replacing_model
 from hf_mcqa.pet.options import PetOptions
 from hf_mcqa.pet.patterns import PatternTask
 from hf_mcqa.pet.task_file import Prompt
-from hf_mcqa.runs.identity import LATER_FLAGS
+from hf_mcqa.runs.identity import LATER_FLAGS, NO_LORA
 from hf_mcqa.tasks.building import load_for, open_source
 from hf_mcqa.training.arguments import MultipleChoiceArguments
 from hf_mcqa.training.options import TrainOptions
@@ -62,7 +62,8 @@ def member_settings(args: MultipleChoiceArguments) -> dict[str, Any]:
     their defaults, so that members keep their names whatever flags come and go."""
     frozen = json.loads(Path(__file__).with_name("member_settings.json").read_text(encoding="utf-8"))
     ours = {name: getattr(args, name) for name in frozen if name in TrainOptions.__dataclass_fields__}
-    return frozen | ours | {name: value for name, value in args.identity().items() if name not in LATER_FLAGS}
+    identity = {name: value for name, value in args.identity().items() if name not in (*LATER_FLAGS, NO_LORA)}
+    return frozen | ours | identity
 
 
 class Member(NamedTuple):
@@ -146,6 +147,6 @@ class Members:
         for name, questions in sets.items():
             width = max((len(question.choices) for question in questions), default=1)
             tables[name] = np.full((len(questions), width), ABSENT, dtype=np.float32)
-            for row, (_, scores, _) in zip(tables[name], engine.stream(questions), strict=True):
+            for row, (_, (scores, _), _) in zip(tables[name], engine.stream(questions), strict=True):
                 row[: len(scores)] = scores
         return tables

@@ -22,7 +22,7 @@ from hf_mcqa.pet.task_file import TaskFile, load_task
 from hf_mcqa.runs.answers import Answer, read_predictions, softmax
 from hf_mcqa.runs.folder import Workplace
 from hf_mcqa.runs.metrics import score_task
-from hf_mcqa.tasks.options import default_model
+from hf_mcqa.tasks.defaults import model_to_train
 from hf_mcqa.training.arguments import MultipleChoiceArguments
 from hf_mcqa.training.data import RunData
 from hf_mcqa.training.outputs import train_and_score
@@ -56,7 +56,7 @@ def run_pet(args: MultipleChoiceArguments, options: PetOptions) -> RunResult:
         raise SettingsError("--centre_logits needs classes; the choices of questions are none.")
     data = load_pet_data(task, args, options)
     known = data.unlabeled or data.train or data.validation or ()
-    args = args.changed(model_name_or_path=args.model_name_or_path or default_model(known))
+    args = args.changed(model_name_or_path=args.model_name_or_path or model_to_train(known, args.options))
     identity = data.identity | asdict(options) | {"task": fingerprint([asdict(task)])}
     check_evaluation(args, [""] if data.validation else [], Task.metric_names)
     return run_in_folder(args, identity, lambda args, place: _work(place, task, data, args, options))

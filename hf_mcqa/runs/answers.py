@@ -2,8 +2,8 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,8 @@ class Answer:
     truncated: bool = False
     #: The indices of the choices that hold a word which the model's vocabulary lacks.
     unspelled: tuple[int, ...] = ()
+    #: From a decoder, the choices that `acc` and `acc_norm` go by, whatever its own rule.
+    by_rule: Mapping[str, int] = field(default_factory=dict)
 
     @classmethod
     def from_scores(
@@ -42,23 +44,30 @@ class Answer:
         scores: Sequence[float] | np.ndarray,
         truncated: bool = False,
         unspelled: tuple[int, ...] = (),
+        by_rule: Mapping[str, int] | None = None,
     ) -> "Answer":
         values = np.asarray(scores[: len(question.choices)], dtype=np.float64)
         if not np.isfinite(values).all():
             raise ModelError(f"The model's scores for question {question.id} are not finite. Try --dtype float32.")
         best = int(values.argmax())
-        probabilities = softmax(values).tolist()
-        return cls(question.id, best, question.choices[best], probabilities, values.tolist(), truncated, unspelled)
+        choice, probabilities = question.choices[best], softmax(values).tolist()
+        return cls(question.id, best, choice, probabilities, values.tolist(), truncated, unspelled, by_rule or {})
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self, with_scores: bool = False) -> dict[str, Any]:
         row = {
             "id": self.id,
             "prediction": self.prediction,
             "choice": self.choice,
-            "probabilities": [float(f"{probability:.7g}") for probability in self.probabilities],
+            "probabilities": _rounded(self.probabilities),
             "truncated": self.truncated,
         }
+        if with_scores:
+            row["scores"] = _rounded(self.scores)
         return row | {"unspelled": list(self.unspelled)} if self.unspelled else row
+
+
+def _rounded(values: Sequence[float]) -> list[float]:
+    return [float(f"{value:.7g}") for value in values]
 
 
 def softmax(scores: np.ndarray) -> np.ndarray:

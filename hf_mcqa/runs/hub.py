@@ -11,7 +11,7 @@ from huggingface_hub import CommitOperationAdd, HfApi, get_token
 from hf_mcqa.errors import SettingsError, TrainingError
 from hf_mcqa.runs.answers import RESULTS_FILE
 from hf_mcqa.runs.card import CARD_FILE, is_local, is_our_card
-from hf_mcqa.runs.model_folder import ADAPTER_CONFIG, model_files
+from hf_mcqa.runs.model_folder import ADAPTER_CONFIG, DECODER_ADAPTER_CONFIG, model_files
 
 
 class Repository:
@@ -36,7 +36,7 @@ class Repository:
         """Upload the model in `folder`, in the background. `only` narrows the files to those of these names."""
 
         def commit() -> None:
-            additions = _additions(folder, only)
+            additions = _additions(folder, only, self.name)
             self._api.create_commit(self.name, additions, commit_message=message, revision=self._revision)
 
         return self._api.run_as_future(commit)
@@ -48,19 +48,25 @@ class Repository:
             )
 
 
-def _additions(folder: Path, only: Collection[str] | None) -> list[CommitOperationAdd]:
+def _additions(folder: Path, only: Collection[str] | None, repository: str) -> list[CommitOperationAdd]:
     files = [*model_files(folder), *folder.glob(RESULTS_FILE), *filter(is_our_card, [folder / CARD_FILE])]
     additions = []
     for file in files:
         name = file.relative_to(folder).as_posix()
-        if only is None or name in only:
-            additions.append(CommitOperationAdd(name, _without_local_path(file) if name == ADAPTER_CONFIG else file))
+        if only is not None and name not in only:
+            continue
+        if name == ADAPTER_CONFIG:
+            additions.append(CommitOperationAdd(name, _without_local_path(file, None)))
+        elif name == DECODER_ADAPTER_CONFIG:  # a local model under it is uploaded with the last commit
+            additions.append(CommitOperationAdd(name, _without_local_path(file, repository)))
+        else:
+            additions.append(CommitOperationAdd(name, file))
     return additions
 
 
-def _without_local_path(adapter_config: Path) -> bytes:
+def _without_local_path(adapter_config: Path, stand_in: str | None) -> bytes:
     """An adapter's configuration without a local base model's path, which says more about its owner than it should."""
     config = json.loads(adapter_config.read_text(encoding="utf-8"))
     if is_local(config.get("base_model_name_or_path") or "."):
-        config["base_model_name_or_path"] = None
+        config["base_model_name_or_path"] = stand_in
     return json.dumps(config, indent=2).encode()

@@ -1,5 +1,6 @@
 """What a run's result depends on, and so what must be unchanged for it to resume."""
 
+import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ Identity = dict[str, Any]
 # Flags that choose or read data are absent: the data counts by its contents.
 _DECISIVE = """
 model_name_or_path model_revision layout pooling scoring prompt question_prefix choice_prefix max_seq_length packing
-evidence_count freeze_embeddings use_peft lora_r lora_alpha lora_dropout
+chat_template num_shots evidence_count freeze_embeddings use_peft lora_r lora_alpha lora_dropout
 vat_eps vat_xi vat_alpha vat_steps vat_symmetric mlm_alpha unlabeled_ratio temperature label_smoothing_factor
 num_train_epochs max_steps per_device_train_batch_size gradient_accumulation_steps auto_find_batch_size
 learning_rate lr_scheduler_type lr_scheduler_kwargs warmup_steps weight_decay max_grad_norm
@@ -23,7 +24,9 @@ load_best_model_at_end metric_for_best_model greater_is_better early_stopping_pa
 """.split()
 _DECISIVE_WITH_A_METRIC = ["eval_strategy", "eval_steps", "eval_delay"]
 #: Flags that format 1 did not know. Its runs ran as if they were None.
-LATER_FLAGS = ("prompt", "early_stopping_patience")
+LATER_FLAGS = ("prompt", "early_stopping_patience", "chat_template", "num_shots", "shots_file")
+#: --use_peft false, which for an encoder is the default, but not for a decoder.
+NO_LORA = "use_peft false"
 #: What may differ when a run goes on from its own checkpoint.
 LENGTH = {"num_train_epochs", "max_steps", "starting checkpoint"}
 
@@ -33,6 +36,8 @@ def settings_identity(flags: Mapping[str, Any], processes: int) -> Identity:
     has_metric = flags["metric_for_best_model"] or flags["early_stopping_patience"]
     names = _DECISIVE + (_DECISIVE_WITH_A_METRIC if has_metric else [])
     identity = {name: flags[name] for name in names}
+    identity["use_peft"], identity[NO_LORA] = bool(flags["use_peft"]), flags["use_peft"] is False
+    identity["shots_file"] = flags["shots_file"] and _contents(Path(flags["shots_file"]).expanduser())
     identity["index"] = flags["index"]
     if flags["model_name_or_path"] and Path(flags["model_name_or_path"]).is_dir():
         identity["model files"] = _stamp(model_files(Path(flags["model_name_or_path"])))
@@ -44,6 +49,12 @@ def settings_identity(flags: Mapping[str, Any], processes: int) -> Identity:
 def changes(before: Identity, now: Identity) -> list[str]:
     """The names under which two identities differ. One that `before` lacks is newer than that run, and is no change."""
     return sorted(name for name in before.keys() & now.keys() if before[name] != now[name])
+
+
+def _contents(path: Path) -> str:
+    """A digest of a file, or of a folder's files. Reading the questions will report one that is missing."""
+    files = [path] if path.is_file() else visible_files(path) if path.is_dir() else []
+    return fingerprint(hashlib.sha256(file.read_bytes()).hexdigest() for file in files)
 
 
 def _stamp(files: list[Path]) -> str:

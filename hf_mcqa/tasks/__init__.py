@@ -13,10 +13,11 @@ TASKS: dict[str, "str | type[Task]"] = {
     "pair": "hf_mcqa.tasks.pair:PairTask",
     "joint": "hf_mcqa.tasks.joint:JointTask",
     "cloze": "hf_mcqa.tasks.cloze:ClozeTask",
+    "causal": "hf_mcqa.tasks.causal:CausalTask",
     "text": "hf_mcqa.tasks.text:TextTask",
 }
 #: With none named or saved, the first of these that suits the flags and that the model can do.
-DEFAULT_TASKS = ("cloze", "joint", "pair")
+DEFAULT_TASKS = ("cloze", "causal", "joint", "pair")
 
 
 def task_class(name: str) -> "type[Task]":

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from hf_mcqa.errors import ModelError, SettingsError
+from hf_mcqa.modeling.decoders import is_decoder, set_precision
 from hf_mcqa.modeling.model import ChoiceModel
-from hf_mcqa.modeling.task import BARE_ENCODER, Task
+from hf_mcqa.modeling.task import BARE_ENCODER, CAUSAL_LM, Task
 from hf_mcqa.runs.model_folder import read_saved_settings
 from hf_mcqa.tasks import TASKS, task_class
 from hf_mcqa.tasks.building import load_own_head, open_source, resolve_task, retask, within_positions
@@ -24,12 +25,20 @@ logger = logging.getLogger(__name__)
 _TRAINED: WeakKeyDictionary[nn.Module, tuple[dict[str, Any], dict[str, Tensor]]] = WeakKeyDictionary()
 
 
-def snapshot(theirs: PreTrainedModel, options: ModelOptions) -> ChoiceModel:
-    """A model for answering, with a copy of the weights as they are now."""
-    model = _adopt(theirs, options, shared={})
+def snapshot(theirs: PreTrainedModel, options: ModelOptions, decoder_dtype: torch.dtype) -> ChoiceModel:
+    """A model for answering, with a copy of the weights as they are now. A decoder's frozen ones are shared instead."""
+    frozen = [p for p in theirs.parameters() if not p.requires_grad] if is_decoder_lm(theirs) else []
+    shared = {id(parameter): nn.Parameter(parameter.data, requires_grad=False) for parameter in frozen}
+    model = _adopt(theirs, options, shared, decoder_dtype=decoder_dtype)
     if not isinstance(theirs, ChoiceModel) and theirs not in _TRAINED and model.scorer is None and _head_is_new(theirs):
         logger.warning("This %s's head seems never to have been trained, so it will guess.", type(theirs).__name__)
     return model
+
+
+def is_decoder_lm(model: object) -> bool:
+    if isinstance(model, ChoiceModel):
+        return model.is_decoder
+    return isinstance(model, PreTrainedModel) and _is_of_class(model, CAUSAL_LM)
 
 
 class Loan:
@@ -45,12 +54,13 @@ class Loan:
         questions: Sequence[Any] = (),
         trains: bool = False,
         same_parameters: bool = False,
+        decoder_dtype: torch.dtype = torch.float32,
     ) -> None:
         self._theirs = theirs
         parameters = theirs.parameters() if isinstance(theirs, nn.Module) else ()
         originals = {p if same_parameters else nn.Parameter(p.data, p.requires_grad): p for p in parameters}
         shared = {id(original): alias for alias, original in originals.items()}
-        self.model = _adopt(theirs, options, shared, questions, trains)
+        self.model = _adopt(theirs, options, shared, questions, trains, decoder_dtype)
         self._originals = {name: originals[p] for name, p in self.model.named_parameters() if p in originals}
 
     def follow_frozen(self) -> None:
@@ -61,10 +71,13 @@ class Loan:
 
     @torch.no_grad()
     def hand_back(self) -> None:
-        """Give the caller's model the trained weights, in fp32."""
-        ours, theirs = self.model, self._theirs.float()
+        """Give the caller's model the trained weights, in fp32. Under a decoder's adapter, nothing has changed."""
+        ours = self.model
+        theirs = self._theirs if ours.is_adapted_decoder else self._theirs.float()
         for name, parameter in ours.named_parameters():
             if (original := self._originals.get(name)) is not None and original is not parameter:
+                if ours.is_adapted_decoder and not parameter.requires_grad:
+                    continue
                 original.copy_(_whole(parameter))
         if isinstance(theirs, ChoiceModel):
             theirs.task, theirs.notes, theirs.trained_on = ours.task, dict(ours.notes), ours.trained_on
@@ -86,19 +99,21 @@ def _adopt(
     shared: dict[int, Any],
     questions: Sequence[Any] = (),
     trains: bool = False,
+    decoder_dtype: torch.dtype = torch.float32,
 ) -> ChoiceModel:
-    """Our model around an fp32 copy of `theirs`. `shared` gives, by id, what the copy has in place of an object."""
+    """Our model around a copy of `theirs`. `shared` gives, by id, what the copy has in place of an object."""
     if not isinstance(theirs, PreTrainedModel):
         raise ModelError(f"Expected a transformers model, not {type(theirs).__name__}.")
     if isinstance(theirs, ChoiceModel):
         theirs.require_intact()
-        return retask(_copy(theirs, shared), options)
+        return retask(_copy(theirs, shared, decoder_dtype), options)
 
     saved, head = _TRAINED.get(theirs) or (read_saved_settings(theirs.config), None)
     task = _task_of(theirs, options, saved)
-    network = _copy(theirs.base_model if task.stock_class == BARE_ENCODER else theirs, shared)
+    network = _copy(theirs.base_model if task.stock_class == BARE_ENCODER else theirs, shared, decoder_dtype)
     network.config.update(saved.get("config", {}))
     task, outputs = task.fit(network.config, questions, trains), network.config.num_labels
+    task = task.gather(options, theirs.name_or_path, questions if trains else ())
     network.config.update(task.config_entries())
     if network.config.num_labels != outputs:
         raise ModelError(f"This model has {outputs} classes, and the questions {network.config.num_labels}.")
@@ -119,19 +134,29 @@ def _task_of(network: PreTrainedModel, options: TaskOptions, saved: dict[str, An
     for kind in map(task_class, names):
         stock_class = resolve_task(kind, TaskOptions(), saved).stock_class
         is_chosen = kind.name in (options.layout, saved.get("layout"))
-        if options.layout or (class_name.endswith(stock_class) and (is_chosen or stock_class != BARE_ENCODER)):
+        if options.layout or (_is_of_class(network, stock_class) and (is_chosen or stock_class != BARE_ENCODER)):
             task = resolve_task(kind, options, saved)
-            if not class_name.endswith(task.stock_class):
+            if not _is_of_class(network, task.stock_class):
                 raise SettingsError(f"A {class_name} cannot serve the {task.name} layout.")
             return task
     raise ModelError(f"A {class_name} has no head that answers questions. Load it with one, or name a --layout.")
 
 
-def _copy(model: PreTrainedModel, shared: dict[int, Any]) -> Any:
+def _is_of_class(network: PreTrainedModel, stock_class: str) -> bool:
+    if stock_class == CAUSAL_LM:  # GPT-2's class has another name
+        return is_decoder(network.config) and network.get_output_embeddings() is not None
+    return type(network).__name__.endswith(stock_class)
+
+
+def _copy(model: PreTrainedModel, shared: dict[int, Any], decoder_dtype: torch.dtype) -> Any:
+    """A copy in fp32, or a decoder LM's in `decoder_dtype`."""
     duplicate = copy.deepcopy(model, shared)
     if vars(duplicate).pop("_original_forward", None):  # accelerate's wrapper would keep the trainer's precision
         del duplicate.forward
-    return duplicate.float()
+    if not is_decoder_lm(duplicate):
+        return duplicate.float()
+    set_precision(duplicate, decoder_dtype)
+    return duplicate
 
 
 def _head_is_new(network: PreTrainedModel) -> bool:

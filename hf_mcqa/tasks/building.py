@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
+import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
@@ -24,16 +25,21 @@ def open_source(name: object, options: ModelOptions) -> ModelSource:
 
 
 def load_model(
-    source: ModelSource, options: ModelOptions, questions: Sequence[Any] | None = None, trains: bool = False
+    source: ModelSource,
+    options: ModelOptions,
+    questions: Sequence[Any] | None = None,
+    trains: bool = False,
+    decoder_dtype: torch.dtype = torch.float32,
 ) -> ChoiceModel:
     """The model for the task that `options` name, else the one that it saved, else the best that it can do."""
     *preferred, last = task_classes(source, options)
     for kind in preferred:
         try:
-            return load_for(resolve_task(kind, options, {}), source, options, questions, trains)
+            return load_for(resolve_task(kind, options, {}), source, options, questions, trains, decoder_dtype)
         except NoMaskedLmHead:
             logger.info("%s has no masked-LM head, which the %s layout would start from.", source.name, kind.name)
-    return load_for(resolve_task(last, options, source.saved_settings), source, options, questions, trains)
+    task = resolve_task(last, options, source.saved_settings)
+    return load_for(task, source, options, questions, trains, decoder_dtype)
 
 
 def task_classes(source: ModelSource, options: TaskOptions) -> list[type[Task]]:
@@ -53,13 +59,21 @@ def resolve_task(kind: type[Task], options: TaskOptions, saved: Mapping[str, Any
 
 
 def load_for(
-    task: Task, source: ModelSource, options: ModelOptions, questions: Sequence[Any] | None = None, trains: bool = False
+    task: Task,
+    source: ModelSource,
+    options: ModelOptions,
+    questions: Sequence[Any] | None = None,
+    trains: bool = False,
+    decoder_dtype: torch.dtype = torch.float32,
 ) -> ChoiceModel:
     """The model for this very `task`."""
     task = task.fit(source.config, questions or (), trains)
-    network, untrained = source.network(task.stock_class, **task.config_entries())
+    task = task.gather(options, source.name, questions if questions and trains else ())
+    network, untrained = source.network(task.stock_class, decoder_dtype, **task.config_entries())
     model = ChoiceModel(network, within_positions(task, network, options), options.packing)
     model.untrained = untrained if model.scorer is None else {"scorer"}
+    if model.is_decoder:
+        model.base = source.base()
     if task.has_head_of(source.saved_settings):
         if model.scorer:
             load_own_head(model, source.own_heads())
@@ -78,13 +92,14 @@ def retask(model: ChoiceModel, options: TaskOptions) -> ChoiceModel:
     task = replace(model.task, **_applicable(type(model.task), options))
     if options.layout not in (None, task.name) or not task.has_head_of(model.task.saved_settings()):
         raise SettingsError(f"This model is built for the {task.name} layout and its head. Drop --layout or --pooling.")
+    task = task.gather(options, model.name_or_path, ())
     model.task = within_positions(task, model.network, options)
     return model
 
 
 def within_positions(task: Task, network: PreTrainedModel, options: TaskOptions) -> Task:
     """`task` with a length that the network can take."""
-    positions = getattr(network.config, "max_position_embeddings", -1)
+    positions = getattr(network.config.get_text_config(), "max_position_embeddings", None) or -1
     limit = positions - position_offset(network.base_model) if positions > 0 else task.max_seq_length
     if options.max_seq_length and task.max_seq_length > limit:
         raise SettingsError(

@@ -10,26 +10,25 @@ import numpy as np
 from transformers import PreTrainedConfig
 
 from hf_mcqa.batching.examples import Cut, Example, Tokens
-from hf_mcqa.batching.gaps import Blank, Gap, fill_in, tokenize_blanks, tokenize_gaps
+from hf_mcqa.batching.gaps import Blank, Gap, Isolated, fill_in, tokenize_blanks, tokenize_gaps
 from hf_mcqa.batching.tokens import NO_SPECIAL_TOKENS, Ids, Template, TextTokenizer, last, share_room
 from hf_mcqa.batching.truncation import evidence_texts
 from hf_mcqa.data import Question
-from hf_mcqa.data.blanks import fillings, has_blank, locate_blank, split_at_blanks
+from hf_mcqa.data.blanks import fillings, has_blank, has_short_fillings, locate_blank, split_at_blanks
 from hf_mcqa.data.kinds import question_kind
 from hf_mcqa.errors import DataError
 from hf_mcqa.modeling.architectures import find_architecture
-from hf_mcqa.modeling.task import Rescore, has_choice_head, sample_of
+from hf_mcqa.modeling.decoders import is_decoder
+from hf_mcqa.modeling.task import Rescore, Scored, has_choice_head, sample_of
 from hf_mcqa.tasks.mask_tree import Asked, mask_tree
 from hf_mcqa.tasks.masked_lm import Frame, MaskedLmTask, left_to_right, neighbours, one_pass, probe, reference
+from hf_mcqa.tasks.options import CLOZE_RULES, check_rule
 from hf_mcqa.tasks.prompts import ask, prompt_for
 
 logger = logging.getLogger(__name__)
 
 # The second look is for candidates within so many nats of the best, and reads so many tokens on each side.
 _CLOSE, _NEARBY = 4.0, 24
-# In place, each token of a choice costs a pass over the whole text, and their sum favours the short. So in bytes, a
-# choice is filled in up to the first length, or after a long passage up to the second. Trained models depend on these.
-_SHORT_CHOICE, _SHORTEST_CHOICE, _LONG_PASSAGE = 32, 12, 400
 
 
 @dataclass(frozen=True)
@@ -43,9 +42,12 @@ class ClozeTask(MaskedLmTask):
     #: Whether the architecture can read no trees, so that each branch is a sequence of its own.
     unfolds_trees: bool = False
 
+    def __post_init__(self) -> None:
+        check_rule(self.scoring, CLOZE_RULES, self.name)
+
     @classmethod
     def suits(cls, config: PreTrainedConfig, flags: Set[str]) -> bool:
-        return super().suits(config, flags) and not has_choice_head(config)
+        return super().suits(config, flags) and not (has_choice_head(config) or is_decoder(config))
 
     def fit(self, config: PreTrainedConfig, questions: Sequence[Question], trains: bool) -> Self:
         architecture = find_architecture(config)
@@ -59,6 +61,8 @@ class ClozeTask(MaskedLmTask):
             "in the blank" if self._uses_blanks(q) else f"in {prompt_for(q, self.prompt)!r}"
             for q in sample_of(questions)
         }
+        if not ways:
+            return super().describe(questions)
         return f"cloze layout (its masked-LM head answers {' or '.join(sorted(ways))})"
 
     def check(self, questions: Sequence[Question], tokenize: TextTokenizer) -> None:
@@ -80,8 +84,7 @@ class ClozeTask(MaskedLmTask):
         words = fillings(question)
         if not words or any(question.evidence):
             return False
-        most_bytes = _SHORTEST_CHOICE if len(question.context.encode()) > _LONG_PASSAGE else _SHORT_CHOICE
-        return self.scoring != "auto" or all(len(word.encode()) <= most_bytes for parts in words for word in parts)
+        return self.scoring != "auto" or has_short_fillings(question, words)
 
     def _fill_in(self, questions: list[Question], tokenize: TextTokenizer) -> Iterator[Example]:
         rule = {"one_pass": one_pass, "reference": reference}.get(self.scoring, left_to_right)
@@ -128,12 +131,11 @@ class ClozeTask(MaskedLmTask):
             asked = Asked(opening_ids, passage_ids, left, choices, evidence, right)
             yield mask_tree(asked, tokenize, self.max_seq_length, self.unfolds_trees)
 
-    def revise(
-        self, examples: list[Example], scores: list[np.ndarray], tokenize: TextTokenizer, rescore: Rescore
-    ) -> list[np.ndarray]:
+    def answer(self, examples: list[Example], tokenize: TextTokenizer, rescore: Rescore) -> list[Scored]:
         """By in_context, the probability of a blank's close candidates is shared anew among them."""
+        scores = rescore(examples)
         if self.scoring not in ("auto", "in_context"):
-            return scores
+            return list(map(Scored, scores))
         looks = []
         for example, row in zip(examples, scores, strict=True):
             close = [c for c in range(len(example.candidates)) if row[c] > row.max() - _CLOSE]
@@ -143,7 +145,7 @@ class ClozeTask(MaskedLmTask):
         for (row, close, _), added in zip(looks, rescore([look for _, _, look in looks]), strict=True):
             revised = row[close] + added[close]
             row[close] = revised - np.logaddexp.reduce(revised) + np.logaddexp.reduce(row[close])
-        return scores
+        return list(map(Scored, scores))
 
     def groups(self, question: Question, tokenize: TextTokenizer) -> dict[str, str]:
         if not has_blank(question):
@@ -159,7 +161,7 @@ def _own_blank(question: Question) -> Blank:
     return Blank(before, [word for (word,) in fillings(question)], after)
 
 
-def _tokenize_stems(questions: list[Question], tokenize: TextTokenizer) -> Iterator[tuple[Ids, list[Ids], Ids]]:
+def _tokenize_stems(questions: list[Question], tokenize: TextTokenizer) -> Iterator[Isolated]:
     """The tokens of each stem with one blank. After a passage it is spaced as after another blank, less that mask."""
     blanks = [_own_blank(question) for question in questions]
     for question, blank in zip(questions, blanks, strict=True):

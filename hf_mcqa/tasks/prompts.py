@@ -11,6 +11,7 @@ from hf_mcqa.errors import SettingsError
 # A model that saved no prompt was trained with these, so they must not change.
 ENGLISH_PROMPT = "Q: {question} A: {answer}."
 JAPANESE_PROMPT = "{question}答えは「{answer}」です。"
+CAUSAL_PROMPT = "Question: {question}\nAnswer: {answer}"
 KANA = re.compile("[ぁ-んァ-ン]")
 _CONTEXT, _QUESTION, _ANSWER = "context", "question", "answer"
 

@@ -38,7 +38,7 @@ class CheckpointingTrainer(PublishingTrainer):
         if self.args.should_save:
             try:
                 with saving.replacing_model(folder) as scratch:
-                    self.choice_model.save_pretrained(scratch, state_dict, keep_mlm_head=is_checkpoint)
+                    self.choice_model.save_pretrained(scratch, state_dict, is_checkpoint=is_checkpoint)
                     self.processing_class.save_pretrained(scratch)
             except (OSError, SafetensorError) as error:
                 raise _unwritable(folder, error) from error

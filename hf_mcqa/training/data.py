@@ -69,7 +69,7 @@ def load_run_data(args: MultipleChoiceArguments) -> RunData:
 
 def input_paths(args: MultipleChoiceArguments) -> list[Path]:
     """The files and folders that a run reads its questions from."""
-    names = ("validation_file", "test_file", "unlabeled_file", "dataset_name", "index")
+    names = ("validation_file", "test_file", "unlabeled_file", "shots_file", "dataset_name", "index")
     return as_paths([*args.options.train_files, *(getattr(args, name) for name in names)])
 
 

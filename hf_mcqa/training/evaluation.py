@@ -79,7 +79,8 @@ class EvaluatingTrainer(CheckpointingTrainer):
         if type(self.data_collator).__call__ is not Collator.__call__:  # what a subclass made is run as it is
             return self.engine.run(batch), batch
         scores = np.full(batch["choice_mask"].shape, ABSENT, dtype=np.float32)
-        for row, found in zip(scores, self.engine.scores(self.data_collator.encode(inputs["questions"])), strict=True):
+        outcomes = self.engine.answer(self.data_collator.encode(inputs["questions"]))
+        for row, (found, _) in zip(scores, outcomes, strict=True):
             row[: len(found)] = found
         return torch.from_numpy(scores).to(self.args.device), batch
 

@@ -16,11 +16,19 @@ from hf_mcqa.training.evaluation import EvaluatingTrainer
 from hf_mcqa.training.options import TrainOptions
 from hf_mcqa.training.preparation import Prepared, prepare_collator
 
+_LORA_RATE_FACTOR = 10
+
+
+def default_rate(model: ChoiceModel) -> float:
+    return model.task.learning_rate(model.config) * (_LORA_RATE_FACTOR if model.has_lora else 1)
+
 
 class FollowingTrainer(EvaluatingTrainer):
     options: TrainOptions
     #: Loads the model anew, with other options; None if the caller has settled its layout.
     _prepare_again: Callable[[TrainOptions], Prepared] | None = None
+    #: Whether the learning rate was left to us.
+    _chose_rate = False
     #: The training questions that are truncated, once they have been surveyed.
     _truncated: set[int] | None = None
 
@@ -44,6 +52,8 @@ class FollowingTrainer(EvaluatingTrainer):
             self._install(model.to(self.choice_model.device), collator)
             self.model = self.model_wrapped = self.callback_handler.model = model
             self._truncated = None
+            if self._chose_rate:
+                self.args.learning_rate = default_rate(model)
         model = self.choice_model
         if "scoring" in saved and self.options.scoring is None and model.task.has_head_of(saved):
             self.data_collator.task = retask(model, TaskOptions(scoring=saved["scoring"])).task

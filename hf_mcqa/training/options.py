@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from hf_mcqa.data import ReadOptions
 from hf_mcqa.errors import SettingsError
 from hf_mcqa.knowledge.evidence import EvidenceOptions
-from hf_mcqa.options import option
+from hf_mcqa.options import option, switch
 from hf_mcqa.tasks.options import ModelOptions
 
 _SHORTEST_PROBE = 0.01
@@ -44,7 +44,7 @@ class TrainOptions(EvidenceOptions, ReadOptions, ModelOptions):
     temperature: float = option(1.0, "Temperature at which soft labels are learned.", minimum=0.01)
 
     freeze_embeddings: bool = option(False, "Leave the word embeddings as they are, which saves time and memory.")
-    use_peft: bool = option(False, "Train a LoRA adapter in place of all weights.")
+    use_peft: bool | None = switch("Train a LoRA adapter in place of all weights. Default: for a decoder.")
     lora_r: int = option(16, "LoRA's rank.", minimum=1)
     lora_alpha: int = option(32, "LoRA's scale.", minimum=1)
     lora_dropout: float = option(0.0, "Dropout on LoRA's input.", minimum=0)

@@ -12,13 +12,14 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from hf_mcqa.batching.batches import Batch
 from hf_mcqa.batching.collator import Collator
 from hf_mcqa.errors import SettingsError
+from hf_mcqa.modeling.adapters import add_adapter, merge_adapter
 from hf_mcqa.modeling.lora import add_lora
 from hf_mcqa.modeling.model import ChoiceModel
 from hf_mcqa.modeling.task import MASKED_LM
 from hf_mcqa.tasks.borrowing import Loan
 from hf_mcqa.tasks.building import load_model, open_source, retask
 from hf_mcqa.tasks.collators import UsersCollator
-from hf_mcqa.tasks.options import default_model
+from hf_mcqa.tasks.defaults import model_to_train
 from hf_mcqa.training.options import TrainOptions
 
 #: A name, a folder, a stock transformers model, one of ours, or None for the one that the options name.
@@ -39,28 +40,39 @@ def prepare_model(
     questions: Sequence[Any],
     trains: bool,
     optimizer: torch.optim.Optimizer | None,
+    dtype: torch.dtype,
     collator: object = None,
 ) -> Prepared:
-    """If nothing else names a layout, the user's own `collator` does."""
+    """If nothing else names a layout, the user's own `collator` does. `dtype` is that of the passes."""
     loan = None
+    # A caller's optimizer holds the model's own weights.
+    adapts_decoder = optimizer is None if options.use_peft is None else options.use_peft
+    decoder_dtype = dtype if adapts_decoder else torch.float32
     if given is None or isinstance(given, str | os.PathLike):
-        source = open_source(given or options.model_name_or_path or default_model(questions), options)
+        source = open_source(given or options.model_name_or_path or model_to_train(questions, options), options)
         tokenizer = tokenizer or source.tokenizer()
         if isinstance(collator, UsersCollator) and not (options.layout or source.saved_settings):
             options = options.with_flags(layout=collator.options.layout)
-        model = load_model(source, options, questions, trains)
+        model = load_model(source, options, questions, trains, decoder_dtype)
     else:
-        loan = Loan(given, options, questions, trains, same_parameters=optimizer is not None)
+        loan = Loan(given, options, questions, trains, optimizer is not None, decoder_dtype)
         model = loan.model
         tokenizer = tokenizer or open_source(model.name_or_path, options).tokenizer()
     if options.mlm_alpha and model.masked_lm is None:
         masked_lm, _ = open_source(model.name_or_path, options).network(MASKED_LM)
         model.add_mlm_head(masked_lm)
+    if model.is_decoder and adapts_decoder:
+        if not model.is_adapted_decoder:
+            loan = None  # the adapter is all that is trained, and the caller's model has no place for it
+        add_adapter(model.network, options.lora_r, options.lora_alpha, options.lora_dropout)
+    elif model.is_adapted_decoder and optimizer is None:
+        merge_adapter(model.network)
+        loan = None
+    elif options.use_peft and model.adapted is None:
+        add_lora(model, options.lora_r, options.lora_alpha, options.lora_dropout)
+        loan = None
     if options.freeze_embeddings:
         model.network.get_input_embeddings().requires_grad_(False)
-    if options.use_peft and model.adapted is None:
-        add_lora(model, options.lora_r, options.lora_alpha, options.lora_dropout)
-        loan = None  # the adapter is all that is trained, and the caller's model has no place for it
     if optimizer is not None:
         _check_optimizer(model, optimizer)
     return Prepared(model, _with_token_types(tokenizer) if model.runner.uses_types else tokenizer, loan)

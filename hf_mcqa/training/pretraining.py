@@ -11,7 +11,7 @@ from hf_mcqa.errors import DataError, SettingsError
 from hf_mcqa.runs.folder import Workplace
 from hf_mcqa.tasks.blocks import BlocksTask, fill_blocks
 from hf_mcqa.tasks.building import load_for, open_source, resolve_task
-from hf_mcqa.tasks.options import default_model_for
+from hf_mcqa.tasks.defaults import masked_lm_for
 from hf_mcqa.training.arguments import MultipleChoiceArguments
 from hf_mcqa.training.data import DEFAULT_SPLIT_SEED, RunData
 from hf_mcqa.training.options import TrainOptions
@@ -33,7 +33,7 @@ def run_pretraining(
     lines = list(_lines(args.options.train_files, args.options) if lines is None else lines)
     sample = [line for line in lines[:: len(lines) // _SAMPLE_LINES + 1] if line]
     args = args.changed(
-        model_name_or_path=args.model_name_or_path or default_model_for(sample),
+        model_name_or_path=args.model_name_or_path or masked_lm_for(sample),
         max_seq_length=args.max_seq_length or BlocksTask.max_seq_length,
         layout=None,
         scoring=None,

@@ -41,7 +41,7 @@ class PublishingTrainer(Trainer):
         shown = list(_CARD_FLAGS)
         if args.options.uses_vat:
             shown += ["vat_eps", "vat_xi", "vat_alpha", "vat_steps", "vat_symmetric"]
-        if args.use_peft:
+        if model.has_lora:
             shown += ["lora_r", "lora_alpha"]
         settings = model.task.saved_settings() | {flag: getattr(args, flag) for flag in shown}
         data = [args.dataset_name] if args.dataset_name else args.options.train_files

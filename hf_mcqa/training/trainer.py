@@ -22,14 +22,14 @@ from hf_mcqa.batching.collator import NO_LABEL, Collator
 from hf_mcqa.data import Source
 from hf_mcqa.data.splits import without_held_out
 from hf_mcqa.errors import Interrupted, McqaError, SettingsError, TrainingError
-from hf_mcqa.modeling.devices import explaining_out_of_memory, run_pending
+from hf_mcqa.modeling.devices import explaining_out_of_memory, find_dtype, run_pending
 from hf_mcqa.modeling.model import ChoiceModel
 from hf_mcqa.modeling.speedups import EMBEDDING_GRADIENT, speed_up
-from hf_mcqa.modeling.task import Task
+from hf_mcqa.modeling.task import Task, sample_of
 from hf_mcqa.runs.answers import have_collapsed
 from hf_mcqa.runs.checkpoints import last_written
 from hf_mcqa.training.arguments import MultipleChoiceArguments
-from hf_mcqa.training.following import FollowingTrainer
+from hf_mcqa.training.following import FollowingTrainer, default_rate
 from hf_mcqa.training.graphs import StepGraphs, why_not_capturable
 from hf_mcqa.training.health import Collapsed, HealthCheck, collapse_message, diverged, is_smoke_run
 from hf_mcqa.training.intake import Intake
@@ -38,13 +38,11 @@ from hf_mcqa.training.losses import cross_entropy, targets_of
 from hf_mcqa.training.pacing import EarlyStopping, FrequentLogs
 from hf_mcqa.training.preparation import GivenModel, freeze_unused, prepare_collator, prepare_model
 from hf_mcqa.training.sampling import DropoutSeeds, StepCollator, Tickets, TicketSampler
-from hf_mcqa.training.unsupported import check_evaluation
+from hf_mcqa.training.unsupported import check_evaluation, uses_fsdp
 from hf_mcqa.training.vat import VirtualAdversary
 
 logger = logging.getLogger(__name__)
 
-_JUDGED_QUESTIONS = 200
-_LORA_RATE_FACTOR = 10
 _LESS_MEMORY = (
     "Halve --per_device_train_batch_size and double --gradient_accumulation_steps, which trains the same; or try "
     "--activation_checkpointing, --use_peft or a lower --max_seq_length."
@@ -94,8 +92,17 @@ class MultipleChoiceTrainer(FollowingTrainer):
         set_seed(args.seed)  # a new head's weights
         known = training or next(iter(held_out.values()), ())
         optimizer, _ = kwargs.get("optimizers", (None, None))
+        if options.use_peft is None and uses_fsdp(args):
+            self.options = options = options.with_flags(use_peft=False)
+        dtype = find_dtype(args.dtype, args.device)
         prepare = partial(
-            prepare_model, model, processing_class, questions=known, trains=bool(training), optimizer=optimizer
+            prepare_model,
+            model,
+            processing_class,
+            questions=known,
+            trains=bool(training),
+            optimizer=optimizer,
+            dtype=dtype,
         )
         ours, tokenizer, self._loan = prepare(options, collator=data_collator)
         chose_layout = not (options.layout or data_collator or isinstance(model, nn.Module))
@@ -109,8 +116,9 @@ class MultipleChoiceTrainer(FollowingTrainer):
             self.intake.hold_out(questions, "validation")
             held_out[name] = self.intake.prepare(questions)
         validation = held_out if isinstance(eval_dataset, dict) else held_out.get("")
-        if args.learning_rate is None:
-            args.learning_rate = ours.task.learning_rate(ours.config) * (_LORA_RATE_FACTOR if options.use_peft else 1)
+        self._chose_rate = args.learning_rate is None
+        if self._chose_rate:
+            args.learning_rate = default_rate(ours)
         kwargs.setdefault("compute_metrics", self.default_metrics)
         with _as_settings_error(""):
             super().__init__(ours, args, collator, self.intake.training, validation, tokenizer, **kwargs)
@@ -268,7 +276,7 @@ class MultipleChoiceTrainer(FollowingTrainer):
             return False
         has_one_validation_set = self.eval_dataset and not isinstance(self.eval_dataset, dict)
         questions = self.eval_dataset if has_one_validation_set else self.train_dataset
-        sample = list(questions[:: math.ceil(len(questions) / _JUDGED_QUESTIONS)])
+        sample = sample_of(questions)
         probabilities, labels = self.sample_answers(sample)
         if not all(math.isfinite(sum(row)) for row in probabilities):
             raise diverged("The trained model's scores are not finite", self.args)

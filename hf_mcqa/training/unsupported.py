@@ -21,7 +21,7 @@ _MUST_BE_OFF = {
     "fp16_full_eval": _CASTS,
     "deepspeed": "use DDP or FSDP2",
     "parallelism_config": "use DDP or FSDP2",
-    "use_liger_kernel": "it has no kernels for these encoders",
+    "use_liger_kernel": "its kernels do not take packed batches",
     "eval_use_gather_object": "scores are tensors",
     "save_on_each_node": "the machines must share --output_dir",
 }
@@ -73,6 +73,10 @@ def check_given(args: TrainingArguments) -> None:
         raise SettingsError("--include_for_metrics takes only loss: a row of inputs holds several questions.")
 
 
+def uses_fsdp(args: TrainingArguments) -> bool:
+    return bool(args.fsdp) or os.environ.get("ACCELERATE_USE_FSDP") == "true"
+
+
 def check_resolved(args: TrainingArguments) -> None:
     """The checks of values that Trainer has parsed."""
     if missing := [name for name in args.report_to if name not in get_available_reporting_integrations()]:
@@ -84,7 +88,7 @@ def check_resolved(args: TrainingArguments) -> None:
         raise SettingsError("--average_tokens_across_devices must be true: the loss is a mean over the whole step.")
     if (args.activation_checkpointing_kwargs or {}).get("use_reentrant"):
         raise SettingsError("Reentrant checkpointing cannot give VAT its direction. Drop use_reentrant.")
-    if args.use_peft and (args.fsdp or os.environ.get("ACCELERATE_USE_FSDP") == "true"):
+    if args.use_peft and uses_fsdp(args):
         raise SettingsError("--use_peft cannot be combined with FSDP. Use one of the two.")
     if args.save_strategy == "steps" and not args.save_steps:
         raise SettingsError("--save_steps must be above 0. For no checkpoints, pass --save_strategy no.")
