@@ -17,7 +17,7 @@ def main(setup: Namespace) -> None:
     contenders: dict[str, Contender] = {}
     ratios = []
     for use, contender, idle in (
-        ("train", training.ours, [speedups.PREPACKED_WEIGHTS]),
+        ("train", training.ours, [speedups.PREPACKED_WEIGHTS, "onednn"]),
         ("predict", prediction.ours, [speedups.EMBEDDING_GRADIENT, "pooled-dropout"]),
     ):
         contenders[use] = contender

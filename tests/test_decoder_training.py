@@ -9,7 +9,7 @@ import pytest
 import torch
 import transformers
 
-from hf_mcqa import MultipleChoiceArguments, MultipleChoiceTrainer, Predictor
+from hf_mcqa import MultipleChoiceArguments, MultipleChoiceTrainer, Predictor, register_pipeline
 from hf_mcqa.errors import ModelError
 from hf_mcqa.modeling.adapters import Base
 
@@ -121,6 +121,26 @@ def test_a_run_goes_on_from_an_adapter(train, tiny, lora):
     assert train(model_name_or_path="run", learning_rate=1e-2, use_peft=lora, output_dir="more").status == 0
     assert scores("same").expected == scores("run") != scores("more").expected
     assert Path("more/adapter_config.json").exists() == (lora is None)
+
+
+def test_an_adapter_that_transformers_loaded_trains_on_and_gets_its_weights(train, tiny, tmp_path):
+    assert train(model_name_or_path=tiny("llama"), learning_rate=1e-2).status == 0
+    theirs = transformers.AutoModelForCausalLM.from_pretrained("run")
+    args = MultipleChoiceArguments("more", max_steps=2, learning_rate=1e-2, bf16=False, use_cpu=True)
+    trainer = MultipleChoiceTrainer(theirs, args, train_dataset=mixed_questions())
+    trainer.train()
+    trainer.save_model()
+    assert scores(theirs).expected == scores("more") != scores("run").expected
+
+
+def test_the_pipeline_reads_an_adapter_that_is_stored_alone(trainer_for, tiny):
+    trainer = trainer_for("llama", max_steps=2, learning_rate=1e-2, scoring="per_character")
+    trainer.model.base = Base(tiny("llama"), "main")
+    trainer.train()
+    trainer.save_model()
+    register_pipeline()
+    found = transformers.pipeline("multiple-choice", model=trainer.args.output_dir)(SAMPLE[0])
+    assert found == Predictor.from_pretrained(trainer.args.output_dir).predict(SAMPLE[0])[0].to_dict()
 
 
 def test_a_model_keeps_its_prompt_its_rule_and_its_shots(train, command, tiny, questions_file):

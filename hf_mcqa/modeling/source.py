@@ -20,6 +20,7 @@ from hf_mcqa.modeling.task import BARE_ENCODER, CAUSAL_LM, MASKED_LM
 from hf_mcqa.runs.model_folder import (
     DECODER_ADAPTER_CONFIG,
     HEADS_FILE,
+    KEY,
     find_saved_settings,
     read_model_json,
     read_saved_settings,
@@ -44,10 +45,13 @@ class ModelSource:
         self._hub = {"revision": revision, "trust_remote_code": trust_remote_code}
         if name.startswith((".", "/", "~")) and not Path(name).is_dir():
             raise ModelError(f"There is no model folder {name}.")
+        stored = read_model_json(name, "config.json", revision)
+        # Offline, asking the Hub for a file that is not there takes half a minute.
+        may_be_adapter = not stored or KEY in stored or Path(name).is_dir()
+        self._adapter = read_model_json(name, DECODER_ADAPTER_CONFIG, revision) if may_be_adapter else {}
         #: Where the stock network is: for an adapter that is stored alone, in the model under it.
         self._stock, self._stock_hub = name, self._hub
-        self._adapter = read_model_json(name, DECODER_ADAPTER_CONFIG, revision)
-        if self._adapter and not read_model_json(name, "config.json", revision):
+        if self._adapter and not stored:
             self._stock = self._adapter.get("base_model_name_or_path") or "."
             self._stock_hub = self._hub | {"revision": self._adapter.get("revision")}
             if self._stock.startswith((".", "/")) and not Path(self._stock, "config.json").exists():

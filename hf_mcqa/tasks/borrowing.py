@@ -62,11 +62,12 @@ class Loan:
         shared = {id(original): alias for alias, original in originals.items()}
         self.model = _adopt(theirs, options, shared, questions, trains, decoder_dtype)
         self._originals = {name: originals[p] for name, p in self.model.named_parameters() if p in originals}
+        self._trainable = {name for name, original in self._originals.items() if original.requires_grad}
 
     def follow_frozen(self) -> None:
         """Freeze what the caller has frozen since lending the model."""
         for name, parameter in self.model.named_parameters():
-            if name in self._originals and not self._originals[name].requires_grad:
+            if name in self._trainable and not self._originals[name].requires_grad:
                 parameter.requires_grad_(False)
 
     @torch.no_grad()

@@ -79,7 +79,8 @@ class CausalTask(Task):
     def fit(self, config: PreTrainedConfig, questions: Sequence[Question], trains: bool) -> Self:
         if not is_decoder(config):
             raise ModelError(f"The causal layout is for decoder LMs, and {config.name_or_path} is none.")
-        return self
+        # Labels teach a model which choices are likely anywhere, better than `auto` guesses it.
+        return replace(self, scoring="sum") if trains and self.scoring == "auto" else self
 
     def gather(self, options: TaskOptions, model: str, training: Sequence[Question]) -> Self:
         count, shots = find_shots(self.num_shots, options, self.shots, model, training)
@@ -156,8 +157,8 @@ class CausalTask(Task):
             if weight := self._prior_weight(question):
                 alone = tokenize(turn.replies.values())
                 for choice, words in turn.replies.items():
-                    terms.append(_Term((), alone[words][: self.max_seq_length], choice, -weight))
-        sequences, reads = _as_reads(terms, tokenize.start_id)
+                    terms.append(_Term((tokenize.start_id,), alone[words][: self.max_seq_length], choice, -weight))
+        sequences, reads = _as_reads(terms)
         unspelled = tuple(sorted({term.choice for term in terms if tokenize.unknown_id in term.reply}))
         return Example(
             sequences, reads, len(characters), cut, unspelled=unspelled, is_causal=True, characters=characters
@@ -179,7 +180,9 @@ class CausalTask(Task):
         self, question: Question, start: Ids, text: Ids, replies: list[Ids], tokenize: TextTokenizer
     ) -> tuple[Ids, list[Ids], Cut]:
         """The context and the replies, shortened to fit. The text gives way from its start, alike for all replies."""
-        room = self.max_seq_length + 1 - len(start)
+        if not (start or text):
+            start = (tokenize.start_id,)
+        room = self.max_seq_length + 1 - len(start)  # a reply's last token takes no position
         longest = max(map(len, replies))
         if len(text) + longest <= room:
             return start + text, replies, Cut.NOTHING
@@ -222,12 +225,11 @@ class CausalTask(Task):
         return View(Tokens((*tokens.ids, last_read.token), (*tokens.types, 0)), sources)
 
 
-def _as_reads(terms: list[_Term], start_id: int) -> tuple[list[Tokens], list[Read]]:
+def _as_reads(terms: list[_Term]) -> tuple[list[Tokens], list[Read]]:
     """A sequence for each term. A reply's last token is only read, so all replies of one token have the same one."""
     numbers: dict[Ids, int] = {}
     reads = []
     for context, reply, choice, weight in terms:
-        context = context or (start_id,)
         sequence = numbers.setdefault(context + reply[:-1], len(numbers))
         reads += [Read(sequence, position, id, choice, weight) for position, id in enumerate(reply, len(context) - 1)]
     return [Tokens(ids, (0,) * len(ids)) for ids in numbers], reads

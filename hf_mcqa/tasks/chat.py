@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from functools import cache
+from functools import lru_cache
 
 from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
@@ -34,7 +34,7 @@ def as_plain_text(tokenizer: PreTrainedTokenizerBase, text: str) -> str:
     return _special_tokens(tokenizer).sub(lambda match: f"{match[0][0]}\u200b{match[0][1:]}", text)
 
 
-@cache
+@lru_cache(maxsize=2)
 def _special_tokens(tokenizer: PreTrainedTokenizerBase) -> re.Pattern[str]:
     specials = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
     return re.compile("|".join(map(re.escape, specials)))
