@@ -133,6 +133,16 @@ def test_an_adapter_that_transformers_loaded_trains_on_and_gets_its_weights(trai
     assert scores(theirs).expected == scores("more") != scores("run").expected
 
 
+def test_weights_that_were_trained_in_memory_are_stored_with_a_later_adapter(trainer_for, tiny, tmp_path):
+    first = trainer_for("llama", use_peft=False, max_steps=2, learning_rate=1e-2)
+    first.model.base = Base(tiny("llama"), "main")
+    first.train()
+    second = MultipleChoiceTrainer(first.model, first.args.changed(use_peft=None), train_dataset=mixed_questions())
+    second.train()
+    second.save_model()
+    assert scores(tmp_path / "run").expected == scores(second.model)
+
+
 def test_the_pipeline_reads_an_adapter_that_is_stored_alone(trainer_for, tiny):
     trainer = trainer_for("llama", max_steps=2, learning_rate=1e-2, scoring="per_character")
     trainer.model.base = Base(tiny("llama"), "main")
@@ -141,6 +151,16 @@ def test_the_pipeline_reads_an_adapter_that_is_stored_alone(trainer_for, tiny):
     register_pipeline()
     found = transformers.pipeline("multiple-choice", model=trainer.args.output_dir)(SAMPLE[0])
     assert found == Predictor.from_pretrained(trainer.args.output_dir).predict(SAMPLE[0])[0].to_dict()
+
+
+def test_the_verdict_starts_from_what_evaluate_gives_and_training_goes_by_the_sum(train, command, tiny, tmp_path):
+    file = write_questions(tmp_path / "q.jsonl", SAMPLE[50:])
+    flags = ["--model_name_or_path", tiny("gpt2"), "--validation_file", file]
+    assert train(*flags[2:], model_name_or_path=tiny("gpt2"), learning_rate=0).status == 0
+    results = json.loads(Path("run/all_results.json").read_text())
+    (untrained,) = command("evaluate", *flags, "--dtype", "float32").rows
+    assert results["eval_accuracy_before"] == untrained["accuracy"] != untrained["acc"] == results["eval_accuracy"]
+    assert scores("run").expected == scores(tiny("gpt2"), scoring="sum")
 
 
 def test_a_model_keeps_its_prompt_its_rule_and_its_shots(train, command, tiny, questions_file):

@@ -22,7 +22,8 @@ PRINTED = {
     "commonsenseqa_albert": r"'runs': 2, 'n': 2, 'accuracy': [01]\.\d",
     "jcommonsenseqa_vat": r"scores \d+\.\d points (above|below)",
     "pet_own_task": r"(?s)\| final classifier +\|[ |]+\d+\.\d.*'score': 0\.\d",
-    "toeic_attention": r"\{'accuracy': [01]\.\d+, 'n': [1-9]",
+    "small_decoder": r"(?s)five shots \{'accuracy': [01]\.\d.*log-likelihoods: \[-\d",
+    "toeic_attention": r"\{'accuracy': [01]\.\d+, .*'n': [1-9]",
 }
 
 
@@ -85,6 +86,7 @@ def test_notebooks(command, tiny, questions_file, facts, tmp_path, capsys, file)
         (tmp_path / f"reviews/{split}.csv").write_text(f"text,label\n{rows}")
     small = {"model": tiny(), "data": {"train_file": questions_file}, "training": {"max_steps": 1}, "corpus": facts}
     small |= {"seeds": [1, 2], "sizes": {"member_steps": 1}, "dataset": str(tmp_path / "reviews")}
+    small |= {"decoder": tiny("llama"), "train_file": questions_file, "validation_file": questions_file}
     names = {}
     for cell in json.loads(file.read_text("utf-8"))["cells"]:
         if cell["cell_type"] == "code":

@@ -18,9 +18,9 @@ _PEFT_PREFIX = "base_model.model."
 
 
 class Base(NamedTuple):
-    """Where the pretrained weights came from."""
+    """Where the pretrained weights came from. A model in memory has no name: it may differ from its checkpoint."""
 
-    name: str
+    name: str | None = None
     #: Its commit on the Hub. Without one, the same weights may not be found there again.
     commit: str | None = None
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _DROPOUT = 0.1
 # The vocabulary is projected a block at a time: the logits then stay in the cache, and never all exist at once.
-_VOCABULARY_BLOCK = 4_096
+_VOCABULARY_BLOCK = 2_048
 
 
 def linear_head(network: PreTrainedModel, layers: int = 1) -> nn.Module:

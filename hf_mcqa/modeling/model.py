@@ -45,7 +45,7 @@ class ChoiceModel(PreTrainedModel):
         else:
             self.runner = EncoderRunner(network.base_model, task.may_attend)
         #: What a decoder's adapter is stored with the name of.
-        self.base = Base(network.name_or_path)
+        self.base = Base()
         self._packing = packing and self.runner.architecture is not None
         #: Modules whose weights the checkpoint lacked.
         self.untrained: set[str] = set()

@@ -109,21 +109,24 @@ class ModelSource:
         missing = {*report["missing_keys"], *(mismatch[0] for mismatch in report["mismatched_keys"])}
         prefix = "" if network.base_model is network else f"{network.base_model_prefix}."
         if lost := sorted(name for name in missing if name.startswith(prefix) and "pooler" not in name):
-            raise ModelError(f"{self.name} lacks {len(lost)} of its encoder's weights, such as {lost[0]}.")
+            raise ModelError(f"{self.name} lacks {len(lost)} of its weights, such as {lost[0]}.")
         if missing and stock_class == MASKED_LM:
             raise NoMaskedLmHead(self.name)
         if missing and stock_class == CAUSAL_LM:
             raise ModelError(f"{self.name} has no trained language-model head, so it would answer at random.")
         if self._adapter:
-            try:
-                with self._loading():
-                    load_adapter(network, self.name, self._revision)
-            except RuntimeError as error:
-                raise ModelError(f"The adapter {self.name} does not fit {self._stock}. {error}") from error
-            network.name_or_path = self.name
+            self._add_adapter(network)
         if stock_class == CAUSAL_LM:
             set_precision(network, dtype)
         return network, {name.rpartition(".")[0] for name in missing}
+
+    def _add_adapter(self, network: PreTrainedModel) -> None:
+        try:
+            with self._loading():
+                load_adapter(network, self.name, self._revision)
+        except RuntimeError as error:
+            raise ModelError(f"The adapter {self.name} does not fit {self._stock}. {error}") from error
+        network.name_or_path = self.name
 
     def own_heads(self) -> dict[str, Tensor]:
         """The weights of our own heads."""

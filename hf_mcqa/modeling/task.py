@@ -154,6 +154,10 @@ class Task(ABC):
 
     # Training
 
+    def for_training(self) -> Self:
+        """This task as it is from the first step of training on."""
+        return self
+
     def learning_rate(self, config: PreTrainedConfig) -> float:
         """The default. Wider models need smaller steps; so does ALBERT, whose layers share them."""
         rate = 1e-4 if config.hidden_size <= 512 else 3e-5 if config.hidden_size <= 768 else 1e-5

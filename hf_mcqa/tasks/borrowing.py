@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from hf_mcqa.errors import ModelError, SettingsError
+from hf_mcqa.modeling.adapters import Base
 from hf_mcqa.modeling.decoders import is_decoder, set_precision
 from hf_mcqa.modeling.model import ChoiceModel
 from hf_mcqa.modeling.task import BARE_ENCODER, CAUSAL_LM, Task
@@ -76,9 +77,8 @@ class Loan:
         ours = self.model
         theirs = self._theirs if ours.is_adapted_decoder else self._theirs.float()
         for name, parameter in ours.named_parameters():
-            if (original := self._originals.get(name)) is not None and original is not parameter:
-                if ours.is_adapted_decoder and not parameter.requires_grad:
-                    continue
+            may_have_changed = parameter.requires_grad or not ours.is_adapted_decoder
+            if may_have_changed and (original := self._originals.get(name)) is not None and original is not parameter:
                 original.copy_(_whole(parameter))
         if isinstance(theirs, ChoiceModel):
             theirs.task, theirs.notes, theirs.trained_on = ours.task, dict(ours.notes), ours.trained_on
@@ -107,7 +107,10 @@ def _adopt(
         raise ModelError(f"Expected a transformers model, not {type(theirs).__name__}.")
     if isinstance(theirs, ChoiceModel):
         theirs.require_intact()
-        return retask(_copy(theirs, shared, decoder_dtype), options)
+        model = _copy(theirs, shared, decoder_dtype)
+        if not model.is_adapted_decoder:  # its weights may have been trained since they were loaded
+            model.base = Base()
+        return retask(model, options)
 
     saved, head = _TRAINED.get(theirs) or (read_saved_settings(theirs.config), None)
     task = _task_of(theirs, options, saved)

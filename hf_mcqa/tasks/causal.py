@@ -60,6 +60,8 @@ class CausalTask(Task):
     num_shots: int | None = None
     shots_file: str | None = None
     shots: tuple[Question, ...] = field(default=(), repr=False)
+    #: Labels teach a model which choices are likely anywhere, better than `auto` guesses it. It is then `sum`.
+    is_trained: bool = False
 
     def __post_init__(self) -> None:
         check_rule(self.scoring, CAUSAL_RULES, self.name)
@@ -79,8 +81,10 @@ class CausalTask(Task):
     def fit(self, config: PreTrainedConfig, questions: Sequence[Question], trains: bool) -> Self:
         if not is_decoder(config):
             raise ModelError(f"The causal layout is for decoder LMs, and {config.name_or_path} is none.")
-        # Labels teach a model which choices are likely anywhere, better than `auto` guesses it.
-        return replace(self, scoring="sum") if trains and self.scoring == "auto" else self
+        return self
+
+    def for_training(self) -> Self:
+        return replace(self, is_trained=True)
 
     def gather(self, options: TaskOptions, model: str, training: Sequence[Question]) -> Self:
         count, shots = find_shots(self.num_shots, options, self.shots, model, training)
@@ -108,11 +112,10 @@ class CausalTask(Task):
     def encode(self, questions: Sequence[Question], tokenize: TextTokenizer) -> list[Example]:
         shots = [solved(self._turns(shot, is_shot=True), shot.label or 0) for shot in self.shots]
         turns = [self._turns(question) for question in questions]
+        chosen = shots_for(questions, self.shots, self.num_shots or 0)
         gaps = []
-        for question, own, chosen in zip(
-            questions, turns, shots_for(questions, self.shots, self.num_shots or 0), strict=True
-        ):
-            gaps += [self._gap(question, turn, [shots[index] for index in chosen], tokenize) for turn in own]
+        for question, own, indices in zip(questions, turns, chosen, strict=True):
+            gaps += [self._gap(question, turn, [shots[index] for index in indices], tokenize) for turn in own]
         found = iter(tokenize_gaps(partial(tokenize, with_specials=self.chat_template), gaps))
         return [
             self._example(question, own, islice(found, len(own)), tokenize)
@@ -166,7 +169,7 @@ class CausalTask(Task):
 
     def _prior_weight(self, question: Question) -> float:
         """How much of a reply's log-likelihood after no text at all is taken off its score."""
-        if self.scoring == "auto" and not self._fills_in(question):
+        if self.scoring == "auto" and not (self.is_trained or self._fills_in(question)):
             return _AUTO_PRIOR_WEIGHT
         return float(self.scoring == "pmi")
 

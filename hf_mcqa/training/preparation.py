@@ -61,16 +61,15 @@ def prepare_model(
     if options.mlm_alpha and model.masked_lm is None:
         masked_lm, _ = open_source(model.name_or_path, options).network(MASKED_LM)
         model.add_mlm_head(masked_lm)
+    had_lora = model.has_lora
     if model.is_decoder and adapts_decoder:
-        if not model.is_adapted_decoder:
-            loan = None  # the adapter is all that is trained, and the caller's model has no place for it
         add_adapter(model.network, options.lora_r, options.lora_alpha, options.lora_dropout)
     elif model.is_adapted_decoder and optimizer is None:
         merge_adapter(model.network)
-        loan = None
-    elif options.use_peft and model.adapted is None:
+    elif options.use_peft and not had_lora:
         add_lora(model, options.lora_r, options.lora_alpha, options.lora_dropout)
-        loan = None
+    if model.has_lora != had_lora:
+        loan = None  # the caller's model has no place for what is trained
     if options.freeze_embeddings:
         model.network.get_input_embeddings().requires_grad_(False)
     if optimizer is not None:

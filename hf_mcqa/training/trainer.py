@@ -233,6 +233,7 @@ class MultipleChoiceTrainer(FollowingTrainer):
 
     def _prepare_to_train(self, checkpoint: str | None) -> None:
         args, model = self.args, self.choice_model
+        self.data_collator.task = model.task = model.task.for_training()
         self.intake.note_training(checkpoint)
         self.dropout = DropoutSeeds(args.device, args.seed, args.process_index)
         if self._loan:
