@@ -43,7 +43,7 @@ def test_accumulated_batches_equal_one_with_vat(trainer_for, flags):
     assert whole.state.log_history[0]["vat_loss"] > 0
 
 
-@pytest.mark.parametrize("family", ["gpt2", "gemma2", *OTHER_DECODERS[:2]])
+@pytest.mark.parametrize("family", ["gpt2", "gemma2", *OTHER_DECODERS])
 def test_it_learns_in_bf16_and_a_reloaded_run_answers_alike(train, command, tiny, tmp_path, family):
     file = write_questions(tmp_path / "q.jsonl", SAMPLE[:8])
     flags = {"train_file": file, "validation_file": file, "max_steps": 25, "learning_rate": 1e-2, "vat_eps": 0.05}
@@ -94,7 +94,9 @@ def test_the_export_loads_in_transformers_and_peft(trainer_for, tiny, tmp_path, 
     trained = scores(trainer.model)
     assert trained.expected != untrained
     assert (run / "model.safetensors").exists() != base_stays
-    assert scores(peft.AutoPeftModelForCausalLM.from_pretrained(run).merge_and_unload()).expected == trained
+    assert (
+        scores(peft.AutoPeftModelForCausalLM.from_pretrained(run).merge_and_unload(), scoring="sum").expected == trained
+    )
     if not base_stays:
         shutil.rmtree(base)
     assert scores(transformers.AutoModelForCausalLM.from_pretrained(run)).expected == trained

@@ -264,6 +264,12 @@ def test_the_page_weighs_attention_by_what_each_head_really_adds(tiny, family):
     assert '"water"' in run_explain(predictor, [FISH]).html
 
 
+def test_a_hybrid_gets_a_page_and_a_recurrent_model_a_message(tiny):
+    assert '"water"' in run_explain(tiny("lfm2"), [FISH]).html
+    with pytest.raises(ModelError, match="does not have one attention weight"):
+        run_explain(tiny("mamba"), [FISH])
+
+
 @pytest.fixture
 def tiny_defaults(tiny, monkeypatch):
     families = {(False, False): "roberta", (True, False): "japanese", (False, True): "llama", (True, True): "qwen3"}

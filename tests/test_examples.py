@@ -86,7 +86,7 @@ def test_notebooks(command, tiny, questions_file, facts, tmp_path, capsys, file)
         (tmp_path / f"reviews/{split}.csv").write_text(f"text,label\n{rows}")
     small = {"model": tiny(), "data": {"train_file": questions_file}, "training": {"max_steps": 1}, "corpus": facts}
     small |= {"seeds": [1, 2], "sizes": {"member_steps": 1}, "dataset": str(tmp_path / "reviews")}
-    small |= {"decoder": tiny("llama"), "train_file": questions_file, "validation_file": questions_file}
+    small |= {"decoder": tiny("llama"), "solved_file": questions_file, "held_out_file": questions_file}
     names = {}
     for cell in json.loads(file.read_text("utf-8"))["cells"]:
         if cell["cell_type"] == "code":

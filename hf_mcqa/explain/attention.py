@@ -23,7 +23,7 @@ class Layer(NamedTuple):
 
 def trace_layers(model: ChoiceModel, batch: dict[str, Tensor]) -> list[Layer]:
     with torch.no_grad(), _recording(model) as (values, projections):
-        attentions = model.runner.run(batch, output_attentions=True).attentions
+        attentions = model.runner.run(batch, output_attentions=True).get("attentions")  # a recurrent model has none
     width = batch["input_ids"].shape[1]
     if not attentions or any(weights.shape[-2:] != (width, width) for weights in attentions):
         raise ModelError(f"{model.config.model_type} does not have one attention weight for each pair of tokens.")

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hf_mcqa.data import Question, Source
 from hf_mcqa.data.store import chunks
@@ -26,6 +26,12 @@ logger = logging.getLogger(__name__)
 MAX_PAGE_BYTES = 30_000_000
 # Eager attention keeps rows × width² weights for every layer and head.
 _WEIGHTS_A_HEAD = 100_000
+
+
+class _Answered(NamedTuple):
+    predictor: Predictor
+    questions: Sequence[Question]
+    answers: list[Answer]
 
 
 def run_explain(
@@ -53,13 +59,13 @@ def run_explain(
         raise SettingsError("A page shows one model's attention. Name only one.")
     shares = [Share(models[0], range(len(questions)), questions)] if models else default_shares(questions, options)
     predictors = [predictor_for(share.model, options, tokenizer) for share in shares]
-    answered = [
-        (p, share.questions, list(p.stream(share.questions))) for p, share in zip(predictors, shares, strict=True)
-    ]
+    answered = []
+    for predictor, share in zip(predictors, shares, strict=True):
+        answered.append(_Answered(predictor, share.questions, list(predictor.stream(share.questions))))
 
     cards: list[dict[str, Any]] = []
     size = 0
-    for card in islice(in_input_order(shares, [_cards(*own) for own in answered]), max_questions):
+    for card in islice(in_input_order(shares, [_cards(own, max_questions) for own in answered]), max_questions):
         size += sum(len(view["shades"]) for view in card["views"])
         if cards and size > MAX_PAGE_BYTES:
             break
@@ -78,10 +84,11 @@ def run_explain(
     return page
 
 
-def _cards(predictor: Predictor, questions: Sequence[Question], answers: list[Answer]) -> Iterator[dict[str, Any]]:
+def _cards(answered: _Answered, most: int) -> Iterator[dict[str, Any]]:
+    predictor, questions, answers = answered
     model, collator = predictor.model, predictor.collator
     has_a_view_each = model.task.has_a_view_each
-    for chunk in chunks(zip(predictor.prepare(questions), answers, strict=True), 32):
+    for chunk in chunks(zip(predictor.prepare(questions), answers, strict=True), min(most, 32)):
         wanted = []
         for row, example in enumerate(collator.encode([question for question, _ in chunk])):
             question, answer = chunk[row]
@@ -112,9 +119,7 @@ def _cards(predictor: Predictor, questions: Sequence[Question], answers: list[An
             }
 
 
-def _summary(
-    answered: Iterable[tuple[Predictor, Sequence[Question], list[Answer]]], group_by: Sequence[str]
-) -> dict[str, list[tuple[str, int, int]]]:
+def _summary(answered: Iterable[_Answered], group_by: Sequence[str]) -> dict[str, list[tuple[str, int, int]]]:
     """{grouping: [(group, right, all)]}, over the labelled questions."""
     results: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
     rows = ((own, *row) for own, questions, answers in answered for row in zip(questions, answers, strict=True))

@@ -13,6 +13,7 @@ from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from hf_mcqa.errors import ModelError
+from hf_mcqa.runs.model_folder import KEY, checked_settings
 
 _PEFT_PREFIX = "base_model.model."
 
@@ -29,15 +30,32 @@ def has_adapter(network: PreTrainedModel) -> bool:
     return bool(getattr(network, "peft_config", None))
 
 
+def adapter_settings(network: PreTrainedModel) -> dict[str, Any]:
+    """Our settings in an adapter that transformers has loaded; empty if it is not ours, or there is none."""
+    config = getattr(network, "peft_config", {}).get("default")
+    notes = getattr(config, "auto_mapping", None) or {}
+    return checked_settings(notes.get(KEY), network.name_or_path)
+
+
 def add_adapter(network: PreTrainedModel, rank: int, alpha: int, dropout: float) -> None:
     """Adapt every linear layer but the head. A model that has an adapter goes on with that one."""
     from peft import LoraConfig
 
     if not has_adapter(network):
-        is_transposed = any(isinstance(module, Conv1D) for module in network.modules())
-        shape = {"r": rank, "lora_alpha": alpha, "lora_dropout": dropout, "fan_in_fan_out": is_transposed}
+        modules = dict(network.named_modules())
+        # Mamba's kernels read this layer's weight themselves, and would pass an adapter by.
+        unreachable = [f"{name}.out_proj" for name, module in modules.items() if hasattr(module, "A_log")]
+        config = LoraConfig(
+            task_type="CAUSAL_LM",
+            target_modules="all-linear",
+            exclude_modules=[name for name in unreachable if name in modules] or None,
+            fan_in_fan_out=any(isinstance(module, Conv1D) for module in modules.values()),
+            r=rank,
+            lora_alpha=alpha,
+            lora_dropout=dropout,
+        )
         try:
-            network.add_adapter(LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear", **shape))
+            network.add_adapter(config)
         except ValueError as error:
             raise ModelError(f"LoRA cannot adapt {network.name_or_path}: {error} Pass --use_peft false.") from error
     for name, parameter in network.named_parameters():
@@ -81,6 +99,8 @@ def save_adapter(network: PreTrainedModel, base: Base, folder: Path) -> None:
 
     config: Any = copy.deepcopy(network.peft_config["default"])
     config.base_model_name_or_path, config.revision, config.inference_mode = base.name, base.commit, True
+    # The one free field that peft keeps on loading. It reads it only for an adapter with no task type.
+    config.auto_mapping = {KEY: getattr(network.config, KEY)}
     config.save_pretrained(folder)
     weights = peft.get_peft_model_state_dict(network, save_embedding_layers=False)
     stored = {_PEFT_PREFIX + name: weight.cpu().contiguous() for name, weight in weights.items()}

@@ -73,7 +73,7 @@ def _matching(folder: Path, patterns: list[str]) -> list[Path]:
 
 def read_saved_settings(config: Any) -> dict[str, Any]:
     """Our settings in a transformers configuration; empty for a model that we did not train."""
-    return _checked(getattr(config, KEY, None), config.name_or_path)
+    return checked_settings(getattr(config, KEY, None), config.name_or_path)
 
 
 def write_saved_settings(config: Any, saved: dict[str, Any]) -> None:
@@ -93,7 +93,7 @@ def record_form(saved: dict[str, Any]) -> RecordForm | None:
 def find_saved_settings(name: str, revision: str | None = None) -> dict[str, Any]:
     """The saved settings of a model that is not loaded yet. Loading it will report whatever goes wrong here."""
     stored = read_model_json(name, "config.json", revision) or read_model_json(name, SETTINGS_FILE, revision)
-    return _checked(stored.get(KEY), name)
+    return checked_settings(stored.get(KEY), name)
 
 
 def read_model_json(name: str, file: str, revision: str | None = None) -> dict[str, Any]:
@@ -135,7 +135,7 @@ def write_shots(folder: Path, shots: Sequence[Question]) -> None:
         write_json(folder / _SHOTS_FILE, {"format": FORMAT, "questions": [shot.to_dict() for shot in shots]})
 
 
-def _checked(saved: dict[str, Any] | None, source: str) -> dict[str, Any]:
+def checked_settings(saved: dict[str, Any] | None, source: str) -> dict[str, Any]:
     saved = dict(saved or {})
     check_format(saved.pop("format", FORMAT), FORMAT, source)
     return saved

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from hf_mcqa.errors import ModelError, SettingsError
-from hf_mcqa.modeling.adapters import Base
+from hf_mcqa.modeling.adapters import Base, adapter_settings
 from hf_mcqa.modeling.decoders import is_decoder, set_precision
 from hf_mcqa.modeling.model import ChoiceModel
 from hf_mcqa.modeling.task import BARE_ENCODER, CAUSAL_LM, Task
@@ -112,7 +112,7 @@ def _adopt(
             model.base = Base()
         return retask(model, options)
 
-    saved, head = _TRAINED.get(theirs) or (read_saved_settings(theirs.config), None)
+    saved, head = _TRAINED.get(theirs) or (adapter_settings(theirs) or read_saved_settings(theirs.config), None)
     task = _task_of(theirs, options, saved)
     network = _copy(theirs.base_model if task.stock_class == BARE_ENCODER else theirs, shared, decoder_dtype)
     network.config.update(saved.get("config", {}))

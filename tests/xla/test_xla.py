@@ -10,6 +10,7 @@ import transformers
 from safetensors.torch import load_file
 from torch_xla.debug import metrics
 
+from hf_mcqa import Predictor
 from hf_mcqa.options import as_words
 
 from equalities import DESCENT, assert_same
@@ -47,6 +48,16 @@ def test_vat_compiles_few_graphs_waits_in_no_step_and_reuses_its_dropout_masks(t
     assert fell_back == ["aten::_local_scalar_dense"]  # reading a value to log it
     assert counts.waits[10] == counts.waits[18]  # the health check reads its sums at every tenth step
     assert trainer.state.log_history[0]["vat_loss"] == pytest.approx(0, abs=1e-6)
+
+
+def test_a_decoder_trains_and_saves(trainer_for):
+    trainer = trainer_for("llama", max_steps=2, learning_rate=1e-2, num_shots=1, use_cpu=False)
+    trainer.train()
+    trainer.save_model()
+    assert trainer.args.device.type == "xla"
+    answers = Predictor.from_pretrained(trainer.args.output_dir, device="cpu", dtype="float32").predict(SAMPLE[:2])
+    found = trainer.predict(SAMPLE[:2]).predictions
+    assert found.flatten().tolist() == pytest.approx([score for a in answers for score in a.scores], abs=1e-3)
 
 
 def test_the_tpu_launcher_gives_the_update_and_the_answers_of_a_cpu(tiny, tmp_path, monkeypatch):
