@@ -73,7 +73,8 @@ def save(model: "ChoiceModel", folder: Path, weights: dict[str, Tensor], is_chec
         save_adapter(model.network, model.base, folder)
         write_settings_file(folder, model.config)
         if not (is_checkpoint or model.base.commit):  # a folder may move or change, and a model in memory is gone
-            save_decoder(model.network, model.network.state_dict(), folder)
+            weights = _on_cpu(weights, model) if model.device.type == "xla" else weights  # else a shard at a time
+            save_decoder(model.network, _of_network(weights), folder)
         return
     weights = _on_cpu(weights, model)
     if adapted := model.adapted:
@@ -81,17 +82,18 @@ def save(model: "ChoiceModel", folder: Path, weights: dict[str, Tensor], is_chec
         adapted.save_pretrained(folder / ADAPTER_FOLDER, save_embedding_layers=False)
         (folder / ADAPTER_FOLDER / "README.md").unlink(missing_ok=True)  # an empty form
         adapted.merge_and_unload().save_pretrained(folder)
+    elif model.is_decoder:
+        save_decoder(model.network, _of_network(weights), folder)
     else:
-        prefix = "network."
-        network_weights = {name.removeprefix(prefix): w for name, w in weights.items() if name.startswith(prefix)}
-        if model.is_decoder:
-            save_decoder(model.network, network_weights, folder)
-        else:
-            model.network.save_pretrained(folder, state_dict=network_weights)
+        model.network.save_pretrained(folder, state_dict=_of_network(weights))
     own = _OWN_HEADS if is_checkpoint else "scorer."
     # named_parameters leaves out the decoder's matrix where it is the embeddings'.
     if names := [name for name, _ in model.named_parameters() if name.startswith(own)]:
         save_file({name: weights[name].contiguous() for name in names}, folder / HEADS_FILE)
+
+
+def _of_network(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix("network."): weight for name, weight in weights.items() if name.startswith("network.")}
 
 
 def _on_cpu(weights: dict[str, Tensor], model: "ChoiceModel") -> dict[str, Tensor]:
