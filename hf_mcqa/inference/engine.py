@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from accelerate.utils import send_to_device
 from torch import Tensor
+from tqdm import tqdm
 
 from hf_mcqa.batching.batches import Batch
 from hf_mcqa.batching.collator import Collator
@@ -26,6 +27,8 @@ from hf_mcqa.modeling.task import Scored
 LESS_MEMORY = "Lower --batch_tokens or --max_seq_length, or choose a smaller model."
 _QUESTIONS_IN_MEMORY = 512
 _SHORT = 32
+# No answer comes until all those in memory do. After so many seconds, a terminal shows how far they are.
+_LONG_WAIT = 5
 
 
 class Engine:
@@ -87,9 +90,9 @@ class Engine:
         with self.running():
             openings = {ids: {"opening": remember(self.model.network, ids)} for ids in by_opening if ids}
         # Everything is queued before anything is fetched, so a GPU works while the next batch is packed.
-        queued = [
-            self.run(batcher([part.example for part in parts], share) | openings.get(ids, {})) for ids, parts in passes
-        ]
+        queued = []
+        for ids, parts in tqdm(passes, unit="batch", delay=_LONG_WAIT, leave=False, disable=None):
+            queued.append(self.run(batcher([part.example for part in parts], share) | openings.get(ids, {})))
         for _ in range(extra_passes):
             self.run(batcher([spare]))
         bounds = first_slots(examples)
