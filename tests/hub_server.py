@@ -54,7 +54,11 @@ class Handler(BaseHTTPRequestHandler):
         elif "/commit/" in self.path:
             header, *operations = (json.loads(line)["value"] for line in body.splitlines())
             hub.commits.append(header["summary"])
-            hub.files |= {file["path"]: base64.b64decode(file["content"]) for file in operations}
+            for file in operations:
+                if "content" in file:
+                    hub.files[file["path"]] = base64.b64decode(file["content"])
+                else:
+                    del hub.files[file["path"]]
             self.reply({"commitUrl": f"{hub.url}/me/model/commit/{hub.revision}", "commitOid": hub.revision})
         else:
             self.reply({})

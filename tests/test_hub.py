@@ -8,6 +8,7 @@ from huggingface_hub import constants
 
 from hf_mcqa import Predictor
 from hf_mcqa.errors import SettingsError
+from hf_mcqa.modeling.adapters import Base
 
 from hub_server import Hub
 from tiny import class_questions, cloze_questions, mixed_questions, write_questions
@@ -85,6 +86,15 @@ def test_a_decoders_adapter_is_pushed_with_a_local_model_under_it_but_without_it
         Predictor.from_pretrained("me/model")
     local, remote = (Predictor.from_pretrained(name, num_shots=0) for name in (tmp_path / "model", "me/model"))
     assert local.predict(mixed_questions()) == remote.predict(mixed_questions())
+
+
+def test_an_earlier_model_in_the_repository_does_not_pass_for_part_of_a_new_one(hub, trainer_for, tiny):
+    for lora in (False, True, False):
+        trainer = trainer_for("llama", use_peft=lora, max_steps=2, learning_rate=1e-2, hub_model_id="model")
+        trainer.model.base = Base(tiny("llama"), "main")
+        trainer.train()
+        trainer.push_to_hub(token=TOKEN)
+        assert ("adapter_config.json" in hub.files, "config.json" in hub.files) == (lora, not lora)
 
 
 def test_a_missing_login_fails_before_training(hub, push, tmp_path):

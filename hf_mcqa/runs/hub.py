@@ -6,12 +6,15 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import CommitOperationAdd, HfApi, get_token
+from huggingface_hub import CommitOperation, CommitOperationAdd, CommitOperationDelete, HfApi, get_token
 
 from hf_mcqa.errors import SettingsError, TrainingError
 from hf_mcqa.runs.answers import RESULTS_FILE
 from hf_mcqa.runs.card import CARD_FILE, is_local, is_our_card
-from hf_mcqa.runs.model_folder import ADAPTER_CONFIG, DECODER_ADAPTER_CONFIG, model_files
+from hf_mcqa.runs.model_folder import ADAPTER_CONFIG, DECODER_ADAPTER_CONFIG, SETTINGS_FILE, model_files
+
+#: Which of these a repository has decides how its model is loaded, so an earlier model's must not stay.
+_DECIDING_FILES = ("config.json", DECODER_ADAPTER_CONFIG, SETTINGS_FILE)
 
 
 class Repository:
@@ -37,7 +40,10 @@ class Repository:
 
         def commit() -> None:
             additions = _additions(folder, only, self.name)
-            self._api.create_commit(self.name, additions, commit_message=message, revision=self._revision)
+            absent = set(_DECIDING_FILES) - {addition.path_in_repo for addition in additions}
+            stale = [name for name in sorted(absent) if self._api.file_exists(self.name, name, revision=self._revision)]
+            operations: list[CommitOperation] = [*additions, *map(CommitOperationDelete, stale)]
+            self._api.create_commit(self.name, operations, commit_message=message, revision=self._revision)
 
         return self._api.run_as_future(commit)
 
