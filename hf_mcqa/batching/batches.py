@@ -13,7 +13,8 @@ from hf_mcqa.batching.packing import Placement, cheapest_rows, fixed_rows, one_p
 from hf_mcqa.batching.prefix_trees import fold
 
 Batch = dict[str, Any]
-# Prefix trees are few and uneven, so they seldom fill rows exactly.
+# Prefix trees are few and uneven, so they seldom fill rows exactly. Encoders keep their packing, since a resumed run's
+# dropout masks depend on it.
 _TREE_SLACKS = (0, 2, 5, 9, 14, 20)
 
 

@@ -60,7 +60,13 @@ def add_adapter(network: PreTrainedModel, rank: int, alpha: int, dropout: float)
             raise ModelError(f"LoRA cannot adapt {network.name_or_path}: {error} Pass --use_peft false.") from error
     for name, parameter in network.named_parameters():
         parameter.requires_grad_("lora_" in name)
-        if parameter.requires_grad:
+    _hold_in_fp32(network)
+
+
+def _hold_in_fp32(network: PreTrainedModel) -> None:
+    """transformers makes an adapter in the precision of the weights under it."""
+    for name, parameter in network.named_parameters():
+        if "lora_" in name:
             parameter.data = parameter.data.float()
 
 
@@ -83,9 +89,7 @@ def load_adapter(network: PreTrainedModel, name: str, revision: str | None = Non
 
     if not has_adapter(network):
         network.add_adapter(peft.PeftConfig.from_pretrained(name, revision=revision))
-    for part, parameter in network.named_parameters():
-        if "lora_" in part:
-            parameter.data = parameter.data.float()
+    _hold_in_fp32(network)
     stored = peft.load_peft_weights(name, device="cpu", revision=revision)
     weights = {part.removeprefix(_PEFT_PREFIX): weight for part, weight in stored.items()}
     report = peft.set_peft_model_state_dict(network, weights)

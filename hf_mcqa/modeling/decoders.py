@@ -47,7 +47,8 @@ def _run(
 ) -> Any:
     """Run packed rows. A sliding window counts positions, which in a tree are not columns."""
     config, seen = decoder.config, position_ids
-    if length := 0 if cache is None else cache.get_seq_length():
+    if cache is not None:
+        length = cache.get_seq_length()
         allowed = functional.pad(allowed, (length, 0), value=True)
         seen = torch.cat([torch.arange(length, device=seen.device).expand(len(seen), -1), seen], 1)
     masks: Any = additive_mask(allowed, dtype)

@@ -11,10 +11,11 @@ from transformers import PreTrainedConfig, PreTrainedModel
 
 from hf_mcqa.batching.batches import Batch
 from hf_mcqa.batching.examples import TRUNK, Example, Tokens
-from hf_mcqa.batching.tokens import TextTokenizer
+from hf_mcqa.batching.tokens import Ids, TextTokenizer
 from hf_mcqa.data import Question, ReadOptions, load_questions
 from hf_mcqa.data.loading import Labels
 from hf_mcqa.data.splits import digests
+from hf_mcqa.errors import DataError
 
 if TYPE_CHECKING:
     from hf_mcqa.modeling.model import ChoiceModel
@@ -30,6 +31,11 @@ _SAMPLE_SIZE = 200
 def sample_of(questions: Sequence[Any]) -> list[Any]:
     """Enough of `questions`, evenly spaced, to tell what they are like."""
     return [questions[index] for index in range(0, len(questions), len(questions) // _SAMPLE_SIZE + 1)]
+
+
+def require_tokens(question: Question, choices: list[Ids]) -> None:
+    if not all(choices):
+        raise DataError(f"Question {question.id}: a choice has no tokens.")
 
 
 def has_choice_head(config: PreTrainedConfig) -> bool:

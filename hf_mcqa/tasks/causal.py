@@ -18,11 +18,11 @@ from hf_mcqa.batching.gaps import Gap, Isolated, tokenize_gaps
 from hf_mcqa.batching.tokens import Ids, TextTokenizer, last
 from hf_mcqa.data import Question
 from hf_mcqa.data.blanks import fillings
-from hf_mcqa.errors import DataError, ModelError
+from hf_mcqa.errors import ModelError
 from hf_mcqa.modeling.decoders import is_decoder
 from hf_mcqa.modeling.heads import causal_lm_scores
 from hf_mcqa.modeling.model import ChoiceModel
-from hf_mcqa.modeling.task import CAUSAL_LM, Rescore, Scored, Task, View, sample_of
+from hf_mcqa.modeling.task import CAUSAL_LM, Rescore, Scored, Task, View, require_tokens, sample_of
 from hf_mcqa.tasks.chat import as_chat, as_plain_text
 from hf_mcqa.tasks.continuations import Turn, by_letter, evidence_text, in_blank, in_prompt, solved, split_instruction
 from hf_mcqa.tasks.options import CAUSAL_RULES, TaskOptions, check_rule
@@ -150,8 +150,7 @@ class CausalTask(Task):
         turns_each = sum(len(turn.replies) for turn in turns) // len(characters)
         terms, cut = [], Cut.NOTHING
         for turn, (text, replies, _) in zip(turns, found, strict=True):
-            if not all(replies):
-                raise DataError(f"Question {question.id}: a choice has no tokens.")
+            require_tokens(question, replies)
             context, replies, own_cut = self._within(question, start, text, replies, tokenize)
             cut = max(cut, own_cut)
             for choice, reply in zip(turn.replies, replies, strict=True):

@@ -19,7 +19,7 @@ from hf_mcqa.data.kinds import question_kind
 from hf_mcqa.errors import DataError
 from hf_mcqa.modeling.architectures import find_architecture
 from hf_mcqa.modeling.decoders import is_decoder
-from hf_mcqa.modeling.task import Rescore, Scored, has_choice_head, sample_of
+from hf_mcqa.modeling.task import Rescore, Scored, has_choice_head, require_tokens, sample_of
 from hf_mcqa.tasks.mask_tree import Asked, mask_tree
 from hf_mcqa.tasks.masked_lm import Frame, MaskedLmTask, left_to_right, neighbours, one_pass, probe, reference
 from hf_mcqa.tasks.options import CLOZE_RULES, check_rule
@@ -106,7 +106,7 @@ class ClozeTask(MaskedLmTask):
     ) -> tuple[Tokens, Cut]:
         """As much of the text around a blank as leaves room for each of its candidates."""
         template = NO_SPECIAL_TOKENS if self.scoring == "reference" else tokenize.single
-        _require_tokens(question, candidates)
+        require_tokens(question, candidates)
         room = self.max_seq_length - template.size - max(map(len, candidates))
         if room < 2:
             raise DataError(f"Question {question.id}: a choice is too long for --max_seq_length.")
@@ -127,7 +127,7 @@ class ClozeTask(MaskedLmTask):
         for index, question in enumerate(questions):
             opening_ids, passage_ids, *evidence = (ids[text] for text in texts[index])
             left, choices, right = next(in_prompts if index in askings else in_blanks)
-            _require_tokens(question, choices)
+            require_tokens(question, choices)
             asked = Asked(opening_ids, passage_ids, left, choices, evidence, right)
             yield mask_tree(asked, tokenize, self.max_seq_length, self.unfolds_trees)
 
@@ -189,11 +189,6 @@ def _blanks_in_turn(question: Question) -> list[tuple[Blank, Collection[int]]]:
 def _only(scored: Collection[int], candidates: Sequence[Ids]) -> list[list[Ids]]:
     """A frame's candidates, where only some choices are to be scored."""
     return [[ids] if choice in scored else [] for choice, ids in enumerate(candidates)]
-
-
-def _require_tokens(question: Question, choices: list[Ids]) -> None:
-    if not all(choices):
-        raise DataError(f"Question {question.id}: a choice has no tokens.")
 
 
 def _with_mask(template: Template, left: Ids, mask: int, right: Ids) -> Tokens:

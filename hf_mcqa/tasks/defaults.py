@@ -8,7 +8,7 @@ from itertools import islice
 from hf_mcqa.data import Question
 from hf_mcqa.data.blanks import fillings, has_short_fillings
 from hf_mcqa.tasks.options import CAUSAL_RULES, CLOZE_RULES, TaskOptions
-from hf_mcqa.tasks.prompts import KANA
+from hf_mcqa.tasks.prompts import KANA, whole_text
 
 #: By (whether the text is Japanese, whether a decoder is wanted). docs/decoders.md says why these.
 MODELS = {
@@ -34,11 +34,11 @@ def masked_lm_for(texts: Sequence[str]) -> str:
 
 def models_to_answer(questions: Sequence[Question], options: TaskOptions) -> dict[str, list[int]]:
     """Each model with the indices of its questions: a masked LM for short words in a blank, a decoder for the rest."""
-    has_kana = any(KANA.search(_text(question)) for question in questions)
+    has_kana = any(KANA.search(whole_text(question)) for question in questions)
     asked = _asks_for_decoder(options)
     kinds = []
     for question in questions:
-        text = _text(question)
+        text = whole_text(question)
         is_japanese = has_kana and bool(KANA.search(text) or _KANJI.search(text))
         is_cloze = has_short_fillings(question, fillings(question))
         kinds.append((is_japanese, not is_cloze if asked is None else asked))
@@ -62,7 +62,3 @@ def _asks_for_decoder(options: TaskOptions) -> bool | None:
 
 def _are_japanese(texts: Sequence[str]) -> bool:
     return sum(bool(KANA.search(text)) for text in texts) > len(texts) / 2
-
-
-def _text(question: Question) -> str:
-    return "".join([question.context, question.stem, *question.choices])

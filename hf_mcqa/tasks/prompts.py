@@ -26,11 +26,16 @@ class Asking(NamedTuple):
     right: str
 
 
+def whole_text(question: Question) -> str:
+    """All that tells a question's language."""
+    return "".join([question.context, question.stem, *question.choices])
+
+
 def prompt_for(question: Question, prompt: str | None) -> str:
     """`prompt`, or else the default for the question's language."""
     if prompt:
         return prompt
-    is_japanese = KANA.search("".join([question.context, question.stem, *question.choices]))
+    is_japanese = KANA.search(whole_text(question))
     return JAPANESE_PROMPT if is_japanese else ENGLISH_PROMPT
 
 
