@@ -21,6 +21,7 @@ from hf_mcqa.data.writing import write_json_lines
 _QUESTIONS, _BATCH = 3_200, 32
 _SPECIALS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 _TRAINING = "stock stock-compiled pair default pair-graphs default-graphs default-vat-graphs default-graphs-compiled"
+_TESTS = ["tests/test_devices.py", "tests/test_graphs.py"]
 _PREDICTION = "padded default"
 
 
@@ -46,7 +47,7 @@ def _write_inputs(folder: Path) -> None:
 def main(setup: Namespace) -> None:
     """With no GPU, this rehearses on --questions questions."""
     root = Path(__file__).parents[1]
-    tests = subprocess.run([sys.executable, "-m", "pytest", "-q", "-m", "gpu", "tests"], cwd=root, check=False)
+    tests = subprocess.run([sys.executable, "-m", "pytest", "-q", "-m", "gpu", *_TESTS], cwd=root, check=False)
     device, dtype = hardware(setup)
     name = torch.cuda.get_device_name() if device.type == "cuda" else device.type
     print(f"\n{name}, {dtype}, torch {torch.__version__}, transformers {transformers.__version__}\n", flush=True)

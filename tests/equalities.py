@@ -33,10 +33,10 @@ def loss_and_gradients(trainer):
 
 
 def vat_direction(trainer, batch):
-    model, size = trainer.model, trainer.model.runner.perturbation.size
-    origin = trainer.adversary.origin(batch, size)
+    model = trainer.model
+    origin = trainer.adversary.origin(batch)
     clean = model(**batch, perturbation=origin).logits
-    return trainer.adversary.direction(lambda d: model(**batch, perturbation=d).logits, clean, origin, batch, size)
+    return trainer.adversary.direction(lambda d: model(**batch, perturbation=d).logits, clean, origin, batch)
 
 
 def trained_weights(trainer):

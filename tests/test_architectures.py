@@ -69,7 +69,7 @@ def test_the_adversarial_direction_raises_kl_far_more_than_a_random_one(trainer_
 
     found = vat_direction(trainer, batch)
     keyed = first_batch(trainer_for(family, vat_eps=0.1, vat_xi=0.1))  # only a probe's batch has noise keys
-    by_chance = trainer.adversary.random_direction(keyed, found.shape[-1])
+    by_chance = trainer.adversary.random_direction(keyed)
     assert kl_divergence(clean, rescore(0.1 * found)).sum() > 20 * kl_divergence(clean, rescore(0.1 * by_chance)).sum()
     for direction in (found, by_chance):
         assert not direction[batch["segment_ids"] == 0].any()

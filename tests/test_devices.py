@@ -104,7 +104,7 @@ def fake_step(off_the_cpu, monkeypatch):
         model.tie_weights()
         trainer.health._loss = torch.zeros((), device="meta")
         if "noise_keys" in batch:  # its table is copied once, before any capture
-            trainer.adversary.random_direction(batch, model.runner.perturbation.size)
+            trainer.adversary.random_direction(batch)
         planted = (
             model.get_input_embeddings().register_forward_hook(lambda *call: spoil(call[2])) if spoil else nullcontext()
         )

@@ -56,10 +56,10 @@ def test_vat_reuses_the_clean_passes_dropout_masks(trainer_for, family):
     assert first["ce_loss"] != pytest.approx(second["ce_loss"], abs=1e-4)  # same questions, new masks
 
 
-def test_vat_equals_the_textbook_computation(trainer_for):
-    trainer = trainer_for(
-        questions=SAMPLE[:4], vat_eps=2.0, vat_xi=0.5, vat_alpha=0.3, vat_symmetric=False, packing=False, layout="pair"
-    )
+@pytest.mark.parametrize("scale", ["absolute", None])
+def test_vat_equals_the_textbook_computation(trainer_for, scale):
+    vat = {"vat_eps": 2.0, "vat_scale": scale, "vat_xi": 0.5, "vat_alpha": 0.3, "vat_symmetric": False}
+    trainer = trainer_for(questions=SAMPLE[:4], packing=False, layout="pair", **vat)
     batch, network = first_batch(trainer), trainer.model.network
     inputs = {name: batch[name].view(4, 4, -1) for name in ("input_ids", "token_type_ids", "attention_mask")}
 
@@ -72,9 +72,12 @@ def test_vat_equals_the_textbook_computation(trainer_for):
     def divergence(delta):
         return functional.kl_div(log_probabilities(delta), clean.detach(), reduction="batchmean", log_target=True)
 
-    probe = (0.5 * trainer.adversary.random_direction(batch, 32)).requires_grad_()
+    probe = (0.5 * trainer.adversary.random_direction(batch)).requires_grad_()
     (gradient,) = torch.autograd.grad(divergence(probe), probe)
     direction = functional.normalize(gradient.flatten(1), dim=1).view_as(gradient)
+    if scale is None:
+        embeddings = network.bert.embeddings(batch["input_ids"], batch["token_type_ids"]).detach()
+        direction *= 0.025 * (embeddings * batch["attention_mask"][..., None]).norm(dim=(1, 2), keepdim=True)
     expected = functional.nll_loss(clean, batch["labels"]) + 0.3 * divergence(2.0 * direction)
     torch.testing.assert_close(loss_and_gradients(trainer)["loss"], expected.detach())
 
@@ -85,7 +88,7 @@ def test_the_direction_without_a_probe_is_that_of_a_very_short_one(trainer_for, 
     model, batch = trainer.model.eval(), first_batch(trainer)
     origin = torch.zeros(*batch["input_ids"].shape, 32, requires_grad=True)
     clean = model(**batch, perturbation=origin).logits
-    moved = model(**batch, perturbation=0.01 * trainer.adversary.random_direction(batch, 32)).logits
+    moved = model(**batch, perturbation=0.01 * trainer.adversary.random_direction(batch)).logits
     limit = limit_direction(clean, origin, batch | {"score_noise": (moved - clean).detach()})
     assert (limit * vat_direction(trainer, batch)).sum() / len(batch["anchor_cells"]) > 0.95  # the mean cosine
 

@@ -99,8 +99,7 @@ class Batcher:
             return one_per_row(lengths, self.pad_left, self.fixed_shapes)
         if self.fixed_shapes:
             return fixed_rows(lengths)
-        has_trees = any(sequence.positions for sequence in sequences)
-        return cheapest_rows(lengths, _TREE_SLACKS) if has_trees else cheapest_rows(lengths)
+        return cheapest_rows(lengths, _TREE_SLACKS) if _has_trees(sequences) else cheapest_rows(lengths)
 
     def _grids(self, sequences: Sequence[Tokens], placement: Placement) -> dict[str, np.ndarray]:
         lengths = np.array([len(sequence.ids) for sequence in sequences])
@@ -112,7 +111,7 @@ class Batcher:
             flat[cells] = values if isinstance(values, np.ndarray) else np.fromiter(chain(*values), np.int64)
             return flat.reshape(placement.rows, placement.width)
 
-        has_trees = any(sequence.positions for sequence in sequences)
+        has_trees = _has_trees(sequences)
         grids = {
             "input_ids": grid((sequence.ids for sequence in sequences), self.pad_id),
             "token_type_ids": grid(sequence.types for sequence in sequences),
@@ -126,6 +125,10 @@ class Batcher:
         elif not self.packing:
             grids["attention_mask"] = grid(np.ones_like(steps))
         return grids
+
+
+def _has_trees(sequences: Sequence[Tokens]) -> bool:
+    return any(sequence.positions for sequence in sequences)
 
 
 def _padded(values: np.ndarray, length: int, padding: int) -> np.ndarray:

@@ -64,9 +64,9 @@ def load_files(
     if len(paths) == 1:
         return load_questions(paths[0], options, labels=labels, form=form)
     parts: list[QuestionSet] = []
-    for path in paths:
+    for path, own_options in zip(paths, options.for_each_file(), strict=False):
         answers = AnswerReader(None, preferred=options.answer_format)
-        reader = _Reader(path, options.for_other_files() if parts else options, labels, form, answers)
+        reader = _Reader(path, own_options, labels, form, answers)
         parts.append(reader.read(first_number=sum(map(len, parts))))
         parts[-1].account.log(str(path), len(parts[-1]))
     return QuestionSet(chain(*parts))

@@ -2,7 +2,9 @@
 
 import codecs
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import repeat
 from pathlib import Path
 from typing import Self
 
@@ -63,6 +65,11 @@ class ReadOptions(FileOptions):
         questions = Path(source).expanduser()
         path = questions.parent / Path(self.answers_file.replace("{}", questions.stem)).expanduser()
         return path if path.exists() else None
+
+    def for_each_file(self) -> Iterator[Self]:
+        """The options for each of a command's files in turn. A single --answers_file belongs to the first."""
+        yield self
+        yield from repeat(self.for_other_files())
 
     def for_other_files(self) -> Self:
         """These options for a command's files but its first, to which alone a single --answers_file belongs."""

@@ -99,7 +99,7 @@ class Engine:
         bounds = first_slots(examples)
         totals = np.zeros(bounds[-1], dtype=np.float32)
         for (_, parts), scores in zip(passes, queued, strict=True):
-            for part, row in zip(parts, scores.cpu().numpy(), strict=False):
+            for part, row in zip(parts, scores[: len(parts)].cpu().numpy(), strict=True):
                 totals[part.slots] += row[: len(part.slots)]
         return [totals[start:end] for start, end in pairwise(bounds)]
 

@@ -63,8 +63,8 @@ def run_inspect(files: Sequence[str], options: PredictOptions | None = None, his
     options = options or PredictOptions()
     lenient = replace(options, skip_invalid_rows=True)
     sets: dict[str, QuestionSet] = {}
-    for file in files:
-        sets[str(file)] = read_quietly(file, lenient.for_other_files() if sets else lenient, "wanted")
+    for file, own_options in zip(files, lenient.for_each_file(), strict=False):
+        sets[str(file)] = read_quietly(file, own_options, "wanted")
     inspections = [_inspect(name, questions, options) for name, questions in sets.items()]
     lines = [line for inspection in inspections for line in inspection.lines()]
     for one, other in permutations(sets, 2):

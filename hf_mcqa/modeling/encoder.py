@@ -21,14 +21,20 @@ class Perturbation:
     def __init__(self, encoder: PreTrainedModel) -> None:
         module, self.width_first = embedding_module(encoder)
         self.delta: Tensor | None = None
+        #: Whether to keep each pass's `norms`: the length of every token's embedding, [rows, width or more].
+        self.keeps_norms = False
+        self.norms = torch.zeros(0)
         #: The embeddings' size. Configurations name it in many ways, so it is read off a norm's weight, or the table.
         self.size = min(module.parameters(), key=Tensor.dim).shape[-1]
         module.register_forward_hook(self)
 
     def __call__(self, module: nn.Module, inputs: Any, output: Any) -> Any:
+        embeddings = output[0] if isinstance(output, tuple) else output  # I-BERT's come with a scale
+        if self.keeps_norms:
+            norms = torch.linalg.vector_norm(embeddings.detach(), dim=-1, dtype=torch.float32)
+            self.norms = norms.T if self.width_first else norms
         if self.delta is None:
             return None
-        embeddings = output[0] if isinstance(output, tuple) else output  # I-BERT's come with a scale
         delta = self.delta.to(embeddings.dtype)
         if self.width_first:
             return embeddings + delta.transpose(0, 1)

@@ -27,14 +27,15 @@ def load_pet_data(task: TaskFile, args: MultipleChoiceArguments, options: PetOpt
     if method == "patterns" and not (args.validation_file or args.unlabeled_file):
         raise SettingsError("--method patterns needs a --validation_file to score, or an --unlabeled_file to label.")
 
+    in_turn = args.options.for_each_file()
+    for_training = next(in_turn) if args.train_file else args.options
+
     def load(path: str | None, labels: Labels) -> QuestionSet:
-        is_first = path == (args.train_file or args.validation_file)
-        read_options = args.options if is_first else args.options.for_other_files()
-        return load_questions(path, read_options, labels=labels, form=task.form) if path else QuestionSet(())
+        return load_questions(path, next(in_turn), labels=labels, form=task.form) if path else QuestionSet(())
 
     rng = np.random.default_rng(args.seed if args.data_seed is None else args.data_seed)
     files = args.options.train_files if has_labels else []
-    labelled = load_files(files, args.options, "required", task.form)[: args.max_train_samples]
+    labelled = load_files(files, for_training, "required", task.form)[: args.max_train_samples]
     if options.num_labeled:
         if options.num_labeled > len(labelled):
             raise SettingsError(f"--num_labeled is {options.num_labeled}, but {args.train_file} has {len(labelled)}.")

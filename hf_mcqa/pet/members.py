@@ -24,7 +24,7 @@ from hf_mcqa.modeling.saving import replacing_model
 from hf_mcqa.pet.options import PetOptions
 from hf_mcqa.pet.patterns import PatternTask
 from hf_mcqa.pet.task_file import Prompt
-from hf_mcqa.runs.identity import LATER_FLAGS, NO_LORA
+from hf_mcqa.runs.identity import LATER_FLAGS, NO_LORA, RELATIVE
 from hf_mcqa.tasks.building import load_for, open_source
 from hf_mcqa.training.arguments import MultipleChoiceArguments
 from hf_mcqa.training.options import TrainOptions
@@ -63,7 +63,9 @@ def member_settings(args: MultipleChoiceArguments) -> dict[str, Any]:
     frozen = json.loads(Path(__file__).with_name("member_settings.json").read_text(encoding="utf-8"))
     ours = {name: getattr(args, name) for name in frozen if name in TrainOptions.__dataclass_fields__}
     identity = {name: value for name, value in args.identity().items() if name not in (*LATER_FLAGS, NO_LORA)}
-    return frozen | ours | identity
+    if identity["vat_scale"] != RELATIVE:
+        del identity["vat_scale"]
+    return frozen | ours | identity | {"cuda_graphs": bool(args.cuda_graphs)}
 
 
 class Member(NamedTuple):

@@ -36,6 +36,8 @@ class Answer:
     unspelled: tuple[int, ...] = ()
     #: From a decoder, the choices that `acc` and `acc_norm` go by, whatever its own rule.
     by_rule: Mapping[str, int] = field(default_factory=dict)
+    #: The `question_key` of what it answers.
+    key: str = ""
 
     @classmethod
     def from_scores(
@@ -51,7 +53,8 @@ class Answer:
             raise ModelError(f"The model's scores for question {question.id} are not finite. Try --dtype float32.")
         best = int(values.argmax())
         choice, probabilities = question.choices[best], softmax(values).tolist()
-        return cls(question.id, best, choice, probabilities, values.tolist(), truncated, unspelled, by_rule or {})
+        key = question_key(question)
+        return cls(question.id, best, choice, probabilities, values.tolist(), truncated, unspelled, by_rule or {}, key)
 
     def to_dict(self, with_scores: bool = False) -> dict[str, Any]:
         row = {
@@ -62,7 +65,7 @@ class Answer:
             "truncated": self.truncated,
         }
         if with_scores:
-            row["scores"] = _rounded(self.scores)
+            row |= {"scores": _rounded(self.scores), "key": self.key}
         return row | {"unspelled": list(self.unspelled)} if self.unspelled else row
 
 
@@ -77,6 +80,11 @@ class Unanswered:
 
     def to_dict(self, with_scores: bool = False) -> dict[str, Any]:
         return {"id": self.id, "prediction": None, "choice": None, "probabilities": [], "error": self.error}
+
+
+def question_key(question: Question) -> str:
+    """Tells whether two stored answers are to the same question, with its choices in the same order."""
+    return fingerprint([question.context, question.stem, question.choices, question.blank])
 
 
 def _rounded(values: Sequence[float]) -> list[float]:
@@ -131,10 +139,8 @@ def predictions_file(folder: Path, split: str) -> Path:
 
 
 def write_predictions(folder: Path, split: str, questions: Iterable[Question], answers: Iterable[Answer]) -> None:
-    """Store a run's answers. Each row's `key` tells whether two runs answered the same question."""
     rows = (
-        answer.to_dict()
-        | {"label": q.label, "choices": list(q.choices), "key": fingerprint([q.context, q.stem, q.choices, q.blank])}
+        answer.to_dict() | {"label": q.label, "choices": list(q.choices), "key": question_key(q)}
         for q, answer in zip(questions, answers, strict=True)
     )
     write_json_lines(predictions_file(folder, split), rows)

@@ -23,10 +23,20 @@ seed data_seed train_sampling_strategy dataloader_drop_last use_cpu bf16 fp16 tf
 load_best_model_at_end metric_for_best_model greater_is_better early_stopping_patience
 """.split()
 _DECISIVE_WITH_A_METRIC = ["eval_strategy", "eval_steps", "eval_delay"]
-#: Flags that format 1 did not know. Its runs ran as if they were None.
-LATER_FLAGS = ("prompt", "early_stopping_patience", "chat_template", "num_shots", "shots_file")
+#: What format 1 did not know. Its runs ran as if they were None.
+LATER_FLAGS = (
+    "prompt",
+    "early_stopping_patience",
+    "chat_template",
+    "num_shots",
+    "shots_file",
+    "teacher",
+    "soft labels",
+)
 #: --use_peft false, which for an encoder is the default, but not for a decoder.
 NO_LORA = "use_peft false"
+#: The values of --vat_scale.
+RELATIVE, ABSOLUTE = "relative", "absolute"
 #: What may differ when a run goes on from its own checkpoint.
 LENGTH = {"num_train_epochs", "max_steps", "starting checkpoint"}
 
@@ -39,6 +49,8 @@ def settings_identity(flags: Mapping[str, Any], processes: int) -> Identity:
     identity["use_peft"], identity[NO_LORA] = bool(flags["use_peft"]), flags["use_peft"] is False
     identity["shots_file"] = flags["shots_file"] and _contents(Path(flags["shots_file"]).expanduser())
     identity["index"] = flags["index"]
+    identity["teacher"] = [*map(_teacher, flags["teacher"]), flags["teacher_weight"]] if flags["teacher"] else None
+    identity["vat_scale"] = (flags["vat_scale"] or RELATIVE) if flags["vat_eps"] else None
     if flags["model_name_or_path"] and Path(flags["model_name_or_path"]).is_dir():
         identity["model files"] = _stamp(model_files(Path(flags["model_name_or_path"])))
     if flags["index"]:
@@ -49,6 +61,12 @@ def settings_identity(flags: Mapping[str, Any], processes: int) -> Identity:
 def changes(before: Identity, now: Identity) -> list[str]:
     """The names under which two identities differ. One that `before` lacks is newer than that run, and is no change."""
     return sorted(name for name in before.keys() & now.keys() if before[name] != now[name])
+
+
+def _teacher(name: str) -> str:
+    if Path(name).is_file():
+        return _contents(Path(name))
+    return f"{name} {_stamp(model_files(Path(name)))}" if Path(name).is_dir() else name
 
 
 def _contents(path: Path) -> str:

@@ -22,6 +22,8 @@ from hf_mcqa.data.settings_files import check_format
 from hf_mcqa.data.writing import write_json
 
 FORMAT = 1
+#: The version of how models are trained by default. In 1, --vat_eps was a length, and PET's result saw no gold label.
+RECIPE = 2
 KEY = "hf_mcqa"
 HEADS_FILE = "heads.safetensors"
 ADAPTER_FOLDER = "adapter"
@@ -94,6 +96,11 @@ def find_saved_settings(name: str, revision: str | None = None) -> dict[str, Any
     """The saved settings of a model that is not loaded yet. Loading it will report whatever goes wrong here."""
     stored = read_model_json(name, "config.json", revision) or read_model_json(name, SETTINGS_FILE, revision)
     return checked_settings(stored.get(KEY), name)
+
+
+def has_first_recipe(saved: dict[str, Any]) -> bool:
+    """Whether a model with these settings was trained as 0.1.0 did it, and so is to go on in that way."""
+    return bool(saved) and "recipe" not in saved
 
 
 def read_model_json(name: str, file: str, revision: str | None = None) -> dict[str, Any]:

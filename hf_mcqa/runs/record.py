@@ -51,7 +51,7 @@ def read_run(folder: Path) -> RunRecord | None:
         return _from_format_1(stored, folder)
     # A folder may come from anyone, and what it lists may be removed.
     files = {name: stamp for name, stamp in stored["files"].items() if _is_inside(folder / name, folder)}
-    return RunRecord(stored["status"], stored["identity"], files)
+    return RunRecord(stored["status"], dict.fromkeys(LATER_FLAGS) | stored["identity"], files)
 
 
 def stamps(files: Iterable[Path], folder: Path) -> dict[str, str]:

@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 _DATA_FLAGS = [
     *"train_file validation_file test_file unlabeled_file dataset_name dataset_config_name".split(),
     *"validation_split data_seed max_train_samples max_eval_samples do_predict".split(),
-    "model_name_or_path",  # questions that it was trained on are not held out
+    *("model_name_or_path", "teacher"),  # questions that they were trained on are not held out
     *(field.name for field in fields(ReadOptions)),
 ]
 _LAUNCHER_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")

@@ -76,7 +76,7 @@ class MultipleChoiceArguments(_OurFlags, TrainingArguments):
         check_resolved(self)
         if self.device.type == "xla" and self.optim == OptimizerNames.ADAMW_TORCH_FUSED:  # Trainer's default
             self.optim: OptimizerNames = OptimizerNames.ADAMW_TORCH
-        if self.cuda_graphs:  # a blocking copy of the next batch would wait for the replay
+        if self.device.type == "cuda":  # a blocking copy of the next batch would wait for the last step
             self.accelerator_config.non_blocking = True
         if super().n_gpu > 1:
             logger.warning("Using one GPU. For all of them, start with `accelerate launch`.")
@@ -85,6 +85,7 @@ class MultipleChoiceArguments(_OurFlags, TrainingArguments):
         device = find_device("cpu" if self.use_cpu else None)
         on_xla = not self.use_cpu and is_torch_xla_available()
         self.use_cpu: bool = device.type == "cpu" and not on_xla
+        self.chose_fp16 = False
         self.precision_was_given = self.bf16 is not None or self.fp16 is not None
         self.fp16 = self.fp16 or (os.environ.get("ACCELERATE_MIXED_PRECISION") == "fp16" and not self.bf16)
         if self.fp16 and self.use_cpu:
@@ -94,10 +95,10 @@ class MultipleChoiceArguments(_OurFlags, TrainingArguments):
 
     def settle_precision(self, is_safe_in_fp16: bool) -> None:
         """Finish the default, once the model is known."""
-        is_open = not (self.precision_was_given or self.bf16 or self.fp16 or self.cuda_graphs)
+        is_open = not (self.precision_was_given or self.bf16 or self.fp16)
         if is_open and find_dtype(None, self.device, is_safe_in_fp16) == torch.float16:
             logger.info("Using fp16, since this GPU has no bf16. --fp16 false turns it off.")
-            self.fp16, self.mixed_precision = True, "fp16"
+            self.fp16, self.mixed_precision, self.chose_fp16 = True, "fp16", True
 
     @property
     def n_gpu(self) -> int:
@@ -116,7 +117,8 @@ class MultipleChoiceArguments(_OurFlags, TrainingArguments):
 
     def identity(self) -> Identity:
         """The settings that a run's result depends on."""
-        return settings_identity(self.to_dict() | {"vat_xi": self.options.probe_length}, self.world_size)
+        resolved = {"vat_xi": self.options.probe_length, "teacher": self.options.teachers}
+        return settings_identity(self.to_dict() | resolved, self.world_size)
 
     def changed(self, **changes: Any) -> Self:
         """A copy with some flags changed, checked like a new one."""

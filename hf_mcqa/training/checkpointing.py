@@ -118,7 +118,7 @@ class CheckpointingTrainer(PublishingTrainer):
         patterns = [*saving.weight_files(self.choice_model), "optimizer*", "scheduler.pt"]
         if self.is_fsdp_enabled:
             patterns.append("pytorch_model_fsdp*")
-        if self.accelerator.scaler and self.args.precision_was_given:  # else the run may have begun in fp32
+        if self.accelerator.scaler and not self.args.chose_fp16:  # else the run may have begun in fp32
             patterns.append("scaler.pt")
         if self.args.world_size == 1:
             return [*patterns, "rng_state.pth"]

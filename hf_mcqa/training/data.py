@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hf_mcqa.data import QuestionSet, load_questions
 from hf_mcqa.data.loading import SAMPLE_TRAIN, SAMPLE_VALIDATION, Labels, load_files
 from hf_mcqa.data.splits import hold_out
@@ -32,7 +34,9 @@ class RunData:
     @cached_property
     def identity(self) -> dict[str, Any]:
         parts = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {f"{name} data": fingerprint(part) if part else None for name, part in parts.items()}
+        identity = {f"{name} data": fingerprint(part) if part else None for name, part in parts.items()}
+        soft_labels = [list(getattr(question, "soft_label", ())) for question in self.train or ()]
+        return identity | {"soft labels": fingerprint(soft_labels) if any(soft_labels) else None}
 
 
 def load_run_data(args: MultipleChoiceArguments) -> RunData:
@@ -42,25 +46,26 @@ def load_run_data(args: MultipleChoiceArguments) -> RunData:
     test = args.test_file or (splits.get("test") if args.do_predict else None)
     if args.dataset_name and (args.do_eval or args.do_predict) and not args.do_train:
         train = None
-    if train is None and validation is None and test is None and not args.dataset_name:
+    is_taught = args.teacher and args.unlabeled_file
+    if train is None and validation is None and test is None and not (args.dataset_name or is_taught):
         logger.warning("No data was named, so this run uses the small sample in the package. See --train_file.")
         train, validation = SAMPLE_TRAIN, SAMPLE_VALIDATION
     for wanted, found, flag in ((args.do_train, train, "train"), (args.do_predict, test, "test")):
         if wanted and found is None:
             raise SettingsError(f"There is no {flag} data. Name it with --{flag}_file.")
 
-    first = next(source for source in (train, validation, test, ()) if source is not None)
+    in_turn = args.options.for_each_file()
 
     def load(source: Any, labels: Labels) -> QuestionSet | None:
-        options = args.options if source is first else args.options.for_other_files()
-        return None if source is None else load_questions(source, options, labels=labels)
+        return None if source is None else load_questions(source, next(in_turn), labels=labels)
 
     files = args.options.train_files
-    training = load_files(files, args.options, "required") if files else load(train, "required")
+    training = load_files(files, next(in_turn), "required") if files else load(train, "required")
     held = load(validation, "required")
     if training and held is None and args.validation_split:
         seed = DEFAULT_SPLIT_SEED if args.data_seed is None else args.data_seed
-        training, held = hold_out(training, args.validation_split, seed, read_trained_on(args.model_name_or_path))
+        seen = np.concatenate([read_trained_on(name) for name in (args.model_name_or_path, *args.options.teachers)])
+        training, held = hold_out(training, args.validation_split, seed, seen)
         logger.info("Holding out %s training questions for validation.", f"{len(held):,}")
     return RunData(
         training[: args.max_train_samples] if training and args.max_train_samples else training,
@@ -74,7 +79,7 @@ def input_paths(args: MultipleChoiceArguments) -> list[Path]:
     """The files and folders that a run reads its questions from."""
     names = ("validation_file", "test_file", "unlabeled_file", "shots_file", "dataset_name", "index")
     files = [*args.options.train_files, *(getattr(args, name) for name in names)]
-    return as_paths([*files, *map(args.options.answers_for, files)])
+    return as_paths([*files, *map(args.options.answers_for, files), *args.options.teachers])
 
 
 def _load_dataset(args: MultipleChoiceArguments) -> Any:

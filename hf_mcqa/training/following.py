@@ -9,12 +9,14 @@ from hf_mcqa.batching.collator import Collator
 from hf_mcqa.inference.engine import Engine
 from hf_mcqa.modeling.devices import find_dtype
 from hf_mcqa.modeling.model import ChoiceModel
-from hf_mcqa.runs.model_folder import find_saved_settings
+from hf_mcqa.runs.identity import ABSOLUTE
+from hf_mcqa.runs.model_folder import find_saved_settings, has_first_recipe
 from hf_mcqa.tasks.building import retask
 from hf_mcqa.tasks.options import TaskOptions
 from hf_mcqa.training.evaluation import EvaluatingTrainer
 from hf_mcqa.training.options import TrainOptions
 from hf_mcqa.training.preparation import Prepared, prepare_collator
+from hf_mcqa.training.vat import VirtualAdversary
 
 _LORA_RATE_FACTOR = 10
 
@@ -29,6 +31,7 @@ class FollowingTrainer(EvaluatingTrainer):
     _prepare_again: Callable[[TrainOptions], Prepared] | None = None
     #: Whether the learning rate was left to us.
     _chose_rate = False
+    _follows_first_recipe = False
     #: The training questions that are truncated, once they have been surveyed.
     _truncated: set[int] | None = None
 
@@ -38,11 +41,16 @@ class FollowingTrainer(EvaluatingTrainer):
         model.is_sharded = self.is_fsdp_enabled
         most_passes = self._most_across_processes if self.is_fsdp_enabled else int
         self.engine = Engine(model, collator, device, find_dtype(self.args.dtype, device), most_passes=most_passes)
+        self.adversary = VirtualAdversary(self.options, self.args.seed, model.runner.perturbation)
 
     def follow(self, folder: str | Path | None) -> None:
-        """Where no flag names a layout or a rule, take that of the model in `folder`, so that a run goes on as it
-        began even if the defaults have changed since."""
+        """Where no flag names a layout, a rule or VAT's scale, take that of the model in `folder`, so that a run goes
+        on as it began even if the defaults have changed since."""
         saved = find_saved_settings(str(folder)) if folder else {}
+        if has_first_recipe(saved):
+            self._follows_first_recipe = True
+            self.options = self.options.with_flags(vat_scale=self.options.vat_scale or ABSOLUTE)
+            self._install(self.choice_model, self.data_collator)
         differs = saved.get("layout") not in (None, self.choice_model.task.name)
         if differs and self._prepare_again and self.optimizer is None:  # an optimizer holds the present weights
             set_seed(self.args.seed)

@@ -63,6 +63,8 @@ class Intake:
         self._held_out.append((name, found))
         report_overlap(found, self._training_digests, name)
         self._report_known(self._model.name_or_path, self._model.trained_on, name, found)
+        for teacher in self._options.teachers:
+            self._report_known(f"The teacher {teacher}", read_trained_on(teacher), name, found)
 
     def note_training(self, checkpoint: str | None) -> None:
         """Have the model remember its training questions, and those of the `checkpoint` that it goes on from."""

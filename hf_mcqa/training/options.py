@@ -1,11 +1,13 @@
 """Our flags for training, apart from transformers'. Reading them does not load torch."""
 
+import os
 from dataclasses import dataclass
 
 from hf_mcqa.data import ReadOptions
 from hf_mcqa.errors import SettingsError
 from hf_mcqa.knowledge.evidence import EvidenceOptions
 from hf_mcqa.options import option, switch
+from hf_mcqa.runs.identity import ABSOLUTE, RELATIVE
 from hf_mcqa.tasks.options import ModelOptions
 
 _SHORTEST_PROBE = 0.01
@@ -19,7 +21,7 @@ class TrainOptions(EvidenceOptions, ReadOptions, ModelOptions):
     )
     validation_file: str | None = option(None, "Questions to evaluate on.")
     test_file: str | None = option(None, "Questions to answer after training; labels are optional.")
-    unlabeled_file: str | None = option(None, "Questions for VAT and the masked-LM loss; labels are ignored.")
+    unlabeled_file: str | None = option(None, "Questions for VAT, MLM or a teacher; labels are ignored.")
     dataset_name: str | None = option(None, "A data set to load with the datasets library, in place of files.")
     dataset_config_name: str | None = option(None, "That data set's configuration.")
     validation_split: float = option(
@@ -32,7 +34,12 @@ class TrainOptions(EvidenceOptions, ReadOptions, ModelOptions):
     )
     overwrite: bool = option(False, "Replace the run in --output_dir.")
 
-    vat_eps: float = option(0.0, "Length of VAT's perturbation of each sequence; 0 turns VAT off.", minimum=0)
+    vat_eps: float = option(0.0, "Strength of VAT's perturbation: 1 suits any model, and 0 turns VAT off.", minimum=0)
+    vat_scale: str | None = option(
+        None,
+        "relative, the default: --vat_eps follows the length of each sequence's embeddings. absolute: it is a length.",
+        (RELATIVE, ABSOLUTE),
+    )
     vat_xi: float | None = option(
         None, "Length of the probe that finds VAT's direction. Default: 0, the limit; 1 with several steps.", minimum=0
     )
@@ -41,6 +48,10 @@ class TrainOptions(EvidenceOptions, ReadOptions, ModelOptions):
     vat_symmetric: bool = option(True, "Add the reverse KL, whose gradient flows through the clean pass.")
     mlm_alpha: float = option(0.0, "Weight of the auxiliary masked-LM term; 0 turns it off.", minimum=0)
     unlabeled_ratio: int = option(1, "Unlabelled questions drawn for each labelled one.", minimum=1)
+    teacher: list[str] | str | None = option(
+        None, "Also learn from these models' answers, or from files that `predict --with_scores` wrote."
+    )
+    teacher_weight: float = option(0.5, "The teachers' share in a labelled question's target.", minimum=0)
     temperature: float = option(1.0, "Temperature at which soft labels are learned.", minimum=0.01)
 
     freeze_embeddings: bool = option(False, "Leave the word embeddings as they are, which saves time and memory.")
@@ -50,12 +61,14 @@ class TrainOptions(EvidenceOptions, ReadOptions, ModelOptions):
     lora_dropout: float = option(0.0, "Dropout on LoRA's input.", minimum=0)
 
     stop_on_collapse: bool = option(True, "Fail a run whose scores stay uniform and whose loss stays at chance.")
-    cuda_graphs: bool = option(False, "Replay each step as a CUDA graph. Experimental: it has not yet run on a GPU.")
+    cuda_graphs: bool | None = switch("Replay each step as a CUDA graph. Default: wherever that is safe.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.validation_split >= 1:
             raise SettingsError(f"--validation_split is a share below 1, not {self.validation_split}.")
+        if self.teacher_weight > 1:
+            raise SettingsError(f"--teacher_weight is a share of at most 1, not {self.teacher_weight}.")
         if self.probe_length < _SHORTEST_PROBE and (self.probe_length or self.vat_steps > 1):
             raise SettingsError(
                 f"A probe shorter than {_SHORTEST_PROBE} drowns in rounding. --vat_xi 0 gives the limit, with "
@@ -66,13 +79,19 @@ class TrainOptions(EvidenceOptions, ReadOptions, ModelOptions):
 
     @property
     def train_files(self) -> list[str]:
-        if isinstance(self.train_file, list | tuple):
-            return list(self.train_file)
-        return [self.train_file] if self.train_file else []
+        return _listed(self.train_file)
+
+    @property
+    def teachers(self) -> list[str]:
+        return [os.path.expanduser(teacher) for teacher in _listed(self.teacher)]  # noqa: PTH111 (it may be no path)
 
     @property
     def uses_vat(self) -> bool:
         return self.vat_eps > 0 and self.vat_alpha > 0
+
+    @property
+    def vat_is_relative(self) -> bool:
+        return self.vat_scale != ABSOLUTE
 
     @property
     def probe_length(self) -> float:
@@ -83,3 +102,9 @@ class TrainOptions(EvidenceOptions, ReadOptions, ModelOptions):
     def vat_skips_probe(self) -> bool:
         """Whether VAT takes its direction from the clean pass itself."""
         return self.uses_vat and self.vat_steps == 1 and not self.probe_length
+
+
+def _listed(names: list[str] | str | None) -> list[str]:
+    if isinstance(names, list | tuple):
+        return list(names)
+    return [names] if names else []

@@ -28,8 +28,8 @@ def run_pretraining(
     """Continue masked-LM training on `--train_file`, or on `lines`."""
     if lines is None and not args.train_file:
         raise SettingsError("Name a text file, or a folder of them, with --train_file.")
-    if args.options.uses_vat or args.unlabeled_file or args.test_file or args.index:
-        raise SettingsError("Pretraining takes no --vat_eps, --unlabeled_file, --test_file or --index.")
+    if args.options.uses_vat or args.teacher or args.unlabeled_file or args.test_file or args.index:
+        raise SettingsError("Pretraining takes no --vat_eps, --teacher, --unlabeled_file, --test_file or --index.")
     lines = list(_lines(args.options.train_files, args.options) if lines is None else lines)
     sample = [line for line in lines[:: len(lines) // _SAMPLE_LINES + 1] if line]
     args = args.changed(

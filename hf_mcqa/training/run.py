@@ -1,6 +1,7 @@
 """`hf-mcqa train`: read, train, evaluate and save, safely."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,14 +41,15 @@ def run_training(
         unlabeled = data.unlabeled
         if isinstance(unlabeled, QuestionSet):
             unlabeled = without_held_out(unlabeled, [data.test], data.train)
+        trains = data.train or (args.teacher and unlabeled)
         trainer = MultipleChoiceTrainer(
             args=args,
             train_dataset=data.train,
-            eval_dataset=data.validation if data.train else data.validation or data.test,
+            eval_dataset=data.validation if trains else data.validation or data.test,
             unlabeled_dataset=unlabeled,
         )
         trainer.follow(like)
-        return train_and_score(trainer, place, data)
+        return train_and_score(trainer, place, replace(data, train=trainer.train_dataset))
 
     return run_in_folder(args, data.identity, work, reuse_finished)
 

@@ -139,6 +139,9 @@ class DropoutSeeds:
         self._step = step
         self.seed = int(np.random.SeedSequence((*self._entropy, step, self._batch)).generate_state(1)[0])
 
+    def restart_step(self) -> None:
+        self._step = -1
+
     def rewind(self) -> None:
         """Make the next forward pass draw this batch's masks."""
         if self.device.type == "cpu":

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -28,6 +28,7 @@ from hf_mcqa.modeling.speedups import LASTING_GRADIENTS, speed_up
 from hf_mcqa.modeling.task import Task, sample_of
 from hf_mcqa.runs.answers import have_collapsed
 from hf_mcqa.runs.checkpoints import last_written
+from hf_mcqa.runs.model_folder import RECIPE
 from hf_mcqa.training.arguments import MultipleChoiceArguments
 from hf_mcqa.training.following import FollowingTrainer, default_rate
 from hf_mcqa.training.graphs import StepGraphs, why_not_capturable
@@ -38,8 +39,8 @@ from hf_mcqa.training.losses import cross_entropy, targets_of
 from hf_mcqa.training.pacing import EarlyStopping, FrequentLogs
 from hf_mcqa.training.preparation import GivenModel, freeze_unused, prepare_collator, prepare_model
 from hf_mcqa.training.sampling import DropoutSeeds, StepCollator, Tickets, TicketSampler
+from hf_mcqa.training.teaching import taught_by
 from hf_mcqa.training.unsupported import check_evaluation, uses_fsdp
-from hf_mcqa.training.vat import VirtualAdversary
 
 logger = logging.getLogger(__name__)
 
@@ -53,8 +54,8 @@ class MultipleChoiceTrainer(FollowingTrainer):
     """A `Trainer` for questions with choices.
 
     `model` may be a name, a folder or a stock transformers model; each data set a path, a `datasets.Dataset`, a
-    DataFrame, or a list of dicts or of `Question`. `unlabeled_dataset` feeds VAT and the masked-LM term. The rest is as
-    in `Trainer`.
+    DataFrame, or a list of dicts or of `Question`. `unlabeled_dataset` feeds VAT, the masked-LM term or a teacher.
+    The rest is as in `Trainer`.
     """
 
     loss_is_scaled_for_ga = True
@@ -85,13 +86,16 @@ class MultipleChoiceTrainer(FollowingTrainer):
         sources: Mapping[str, Any] = eval_dataset if isinstance(eval_dataset, dict) else {"": eval_dataset}
         others = options.for_other_files()
         held_out = {name: kind.read(data, others, "optional") for name, data in sources.items() if data is not None}
-        if unlabeled and not (options.uses_vat or options.mlm_alpha):
-            raise SettingsError("Unlabelled questions feed VAT and the masked-LM term. Set --vat_eps or --mlm_alpha.")
+        if unlabeled and not (options.uses_vat or options.mlm_alpha or options.teacher):
+            raise SettingsError("Unlabelled questions are learned from through --teacher, --vat_eps or --mlm_alpha.")
         if unlabeled:
             unlabeled = without_held_out(unlabeled, held_out.values(), training)
+        known = training or unlabeled or next(iter(held_out.values()), ())
+        if options.teacher and (training or unlabeled):  # before the student loads, so that only one is in memory
+            device = "cpu" if args.device.type == "xla" else str(args.device)
+            training, unlabeled = taught_by(options, training or (), unlabeled, device), ()
 
         set_seed(args.seed)  # a new head's weights
-        known = training or next(iter(held_out.values()), ())
         optimizer, _ = kwargs.get("optimizers", (None, None))
         if options.use_peft is None and uses_fsdp(args):
             self.options = options = options.with_flags(use_peft=False)
@@ -126,7 +130,6 @@ class MultipleChoiceTrainer(FollowingTrainer):
             super().__init__(ours, args, collator, self.intake.training, validation, tokenizer, **kwargs)
 
         self._install(ours, collator)
-        self.adversary = VirtualAdversary(options, args.seed)
         self.dropout = DropoutSeeds(args.device, args.seed, args.process_index)
         self.signals = StopOnSignal(args, self.accelerator.gather)
         self.health = HealthCheck(args, self._sum_across_processes, self.has_collapsed)
@@ -152,8 +155,7 @@ class MultipleChoiceTrainer(FollowingTrainer):
             return model(**inputs, perturbation=perturbation)
 
         uses_vat = is_step and options.uses_vat and "choice_mask" in inputs
-        size = self.choice_model.runner.perturbation.size
-        origin = self.adversary.origin(inputs, size) if uses_vat else None
+        origin = self.adversary.origin(inputs) if uses_vat else None
         if is_step:
             self.dropout.next_batch(self.state.global_step)
             self.dropout.rewind()
@@ -164,7 +166,7 @@ class MultipleChoiceTrainer(FollowingTrainer):
                 targets = targets_of(inputs, self.args.label_smoothing_factor)
                 terms["ce_loss"] = cross_entropy(outputs.logits, targets, options.temperature).sum() / labelled
             if outputs is not None and uses_vat:
-                divergence = self.adversary.loss(lambda d: score(d).logits, outputs.logits, origin, inputs, size)
+                divergence = self.adversary.loss(lambda d: score(d).logits, outputs.logits, origin, inputs)
                 terms["vat_loss"] = (divergence * inputs["is_real"]).sum() / questions
             if "mlm" in inputs:
                 terms["mlm_loss"] = -model(**inputs["mlm"], masked_lm=True).logits.sum() / masked
@@ -207,7 +209,7 @@ class MultipleChoiceTrainer(FollowingTrainer):
         ):
             self._prepare_to_train(checkpoint)
             output = None
-            with suppress(Stop):
+            with suppress(Stop), self._replaying_steps():
                 output = super().train(checkpoint, *args, **kwargs)
             self.is_in_train = False
             self.model.zero_grad()
@@ -237,21 +239,29 @@ class MultipleChoiceTrainer(FollowingTrainer):
         args, model = self.args, self.choice_model
         self.data_collator.task = model.task = model.task.for_training()
         self.intake.note_training(checkpoint)
+        if not self._follows_first_recipe:
+            model.notes["recipe"] = RECIPE
         self.dropout = DropoutSeeds(args.device, args.seed, args.process_index)
         if self._loan:
             self._loan.follow_frozen()
-        self._graphs = None
-        if self.options.cuda_graphs:
-            if reason := why_not_capturable(self):
-                logger.warning("Training without CUDA graphs: %s.", reason)
-            else:
-                self._graphs = StepGraphs(self, super().training_step)
         if args.world_size > 1 and not self.is_fsdp_enabled:
             if not any(isinstance(module, DistributedDataParallel) for module in self.model_wrapped.modules()):
                 # After an evaluation accelerate takes the model for prepared, and each process would train alone.
                 self.model_wrapped = self.model
                 self.model._is_accelerate_prepared = False
             freeze_unused(model, send_to_device(self._step_collator()([0]), args.device))
+
+    def _replaying_steps(self) -> AbstractContextManager:
+        """The context in which steps are CUDA graphs, if they can be."""
+        self._graphs, wanted = None, self.options.cuda_graphs
+        if wanted is False:
+            return nullcontext()
+        if reason := why_not_capturable(self):
+            if wanted or self.args.device.type == "cuda":
+                logger.log(logging.WARNING if wanted else logging.INFO, "Training without CUDA graphs: %s.", reason)
+            return nullcontext()
+        self._graphs = StepGraphs(self, super().training_step)
+        return closing(self._graphs)
 
     def _stop_with_checkpoint(self) -> NoReturn:
         step, steps = self.state.global_step, self.state.max_steps
@@ -306,9 +316,8 @@ class MultipleChoiceTrainer(FollowingTrainer):
             self.control.should_training_stop = True
             return [], None
         samples = list(islice(batches, count))
-        return samples, self._sum_across_processes(
-            torch.stack([batch["counts"] for batch in samples]).sum(0).to(device)
-        )
+        counts = torch.stack([batch["counts"] for batch in samples]).sum(0)
+        return samples, self._sum_across_processes(counts.to(device))
 
     def training_step(self, model: nn.Module, inputs: Batch, num_items_in_batch: Tensor | None = None) -> Tensor:
         self.choice_model.untrained.clear()

@@ -9,6 +9,7 @@ from torch._functorch import config as compiler_config
 from torch.nn import functional
 
 from hf_mcqa.batching.batches import Batch
+from hf_mcqa.modeling.encoder import Perturbation
 from hf_mcqa.training.losses import kl_divergence
 from hf_mcqa.training.options import TrainOptions
 
@@ -19,15 +20,23 @@ _NOISE_VECTORS = 1_024
 _GRADIENT_SCALE = 64.0
 # So much of the last direction is kept, which is all that a sequence with no gradient has.
 _TRACE = 1e-12
+# On the relative scale, --vat_eps 1 is this share of the length of a sequence's embeddings.
+_SHARE = 0.025
+
+
+def sequence_lengths(norms: Tensor, batch: Batch) -> Tensor:
+    """From the length of each token's vector, [rows, width], to that of its whole sequence, [rows, width, 1]."""
+    segments = batch["segment_ids"]
+    squares = norms[:, : segments.shape[1]].square().flatten()
+    totals = squares.new_zeros(len(batch["anchor_cells"]) + 1).index_add(0, segments.flatten(), squares)
+    return totals.sqrt()[segments][..., None]
 
 
 def unit_per_sequence(vectors: Tensor, batch: Batch) -> Tensor:
     """Scale to length 1 in each sequence and 0 on padding. A sequence with no finite, non-zero length becomes 0."""
-    segments = batch["segment_ids"]
-    squares = torch.linalg.vector_norm(vectors, dim=-1, dtype=torch.float32).square()
-    totals = squares.new_zeros(len(batch["anchor_cells"]) + 1).index_add(0, segments.flatten(), squares.flatten())
-    lengths = totals.sqrt()[segments][..., None]
-    return torch.where((segments > 0)[..., None] & (lengths > 0) & lengths.isfinite(), vectors / lengths, 0.0)
+    lengths = sequence_lengths(torch.linalg.vector_norm(vectors, dim=-1, dtype=torch.float32), batch)
+    is_token = (batch["segment_ids"] > 0)[..., None]
+    return torch.where(is_token & (lengths > 0) & lengths.isfinite(), vectors / lengths, 0.0)
 
 
 def limit_direction(clean: Tensor, origin: Tensor, batch: Batch) -> Tensor:
@@ -50,34 +59,43 @@ def _rescaled(change: Tensor, answers: Tensor) -> Tensor:
 
 
 class VirtualAdversary:
-    def __init__(self, options: TrainOptions, seed: int) -> None:
-        self.options, self.seed = options, seed
+    """Perturbs through `hook`, the model's own."""
+
+    def __init__(self, options: TrainOptions, seed: int, hook: Perturbation) -> None:
+        self.options, self.seed, self.hook = options, seed, hook
+        hook.keeps_norms = options.uses_vat and options.vat_is_relative
         self._noise: Tensor | None = None
 
     def keeping_graphs(self) -> AbstractContextManager:
         """A context in which compiled code keeps its activations: without a probe, the clean pass goes back twice."""
         return compiler_config.patch(donated_buffer=False) if self.options.vat_skips_probe else nullcontext()
 
-    def origin(self, batch: Batch, size: int) -> Tensor | None:
+    def origin(self, batch: Batch) -> Tensor | None:
         """A perturbation of zero for the clean pass, if the direction is to be read off that pass."""
         if not self.options.vat_skips_probe:
             return None
         tokens = batch["input_ids"]
-        return torch.zeros(*tokens.shape, size, device=tokens.device, requires_grad=True)
+        return torch.zeros(*tokens.shape, self.hook.size, device=tokens.device, requires_grad=True)
 
-    def loss(self, rescore: Rescore, clean: Tensor, origin: Tensor | None, batch: Batch, size: int) -> Tensor:
-        """Each question's KL under the perturbation. `size` is the embeddings'."""
-        perturbed = rescore(self.options.vat_eps * self.direction(rescore, clean, origin, batch, size))
+    def loss(self, rescore: Rescore, clean: Tensor, origin: Tensor | None, batch: Batch) -> Tensor:
+        """Each question's KL under the perturbation. The clean pass must be the model's last."""
+        perturbed = rescore(self.length(batch) * self.direction(rescore, clean, origin, batch))
         divergence = kl_divergence(clean.detach(), perturbed)
         if self.options.vat_symmetric:
             divergence = divergence + kl_divergence(perturbed.detach(), clean)
         return divergence
 
-    def direction(self, rescore: Rescore, clean: Tensor, origin: Tensor | None, batch: Batch, size: int) -> Tensor:
+    def length(self, batch: Batch) -> Tensor | float:
+        """The length of each sequence's perturbation."""
+        if not self.options.vat_is_relative:
+            return self.options.vat_eps
+        return self.options.vat_eps * _SHARE * sequence_lengths(self.hook.norms, batch)
+
+    def direction(self, rescore: Rescore, clean: Tensor, origin: Tensor | None, batch: Batch) -> Tensor:
         """Power iteration towards the direction in which the KL grows fastest."""
         if origin is not None:
             return limit_direction(clean, origin, batch)
-        direction, answers = self.random_direction(batch, size), clean.detach().softmax(-1)
+        direction, answers = self.random_direction(batch), clean.detach().softmax(-1)
         for _ in range(self.options.vat_steps):
             probe = (self.options.probe_length * direction).requires_grad_()
             scores = rescore(probe)
@@ -86,11 +104,11 @@ class VirtualAdversary:
             direction = unit_per_sequence(refined + _TRACE * direction, batch)
         return direction
 
-    def random_direction(self, batch: Batch, size: int) -> Tensor:
+    def random_direction(self, batch: Batch) -> Tensor:
         """Gaussian noise looked up by each token's key, so it does not depend on where the token is stored."""
         keys = batch["noise_keys"]
         if self._noise is None:
             generator = torch.Generator().manual_seed(self.seed)
-            self._noise = torch.randn(2, _NOISE_VECTORS, size, generator=generator).to(keys.device)
+            self._noise = torch.randn(2, _NOISE_VECTORS, self.hook.size, generator=generator).to(keys.device)
         noise = self._noise[0, keys % _NOISE_VECTORS] + self._noise[1, keys // _NOISE_VECTORS % _NOISE_VECTORS]
         return unit_per_sequence(noise, batch)
