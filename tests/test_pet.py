@@ -5,12 +5,13 @@ import numpy as np
 import pytest
 import transformers
 
-from hf_mcqa import Question, SettingsError, load_questions
+from hf_mcqa import DataError, Predictor, Question, SettingsError, load_questions
 from hf_mcqa.batching.tokens import TextTokenizer
 from hf_mcqa.pet import load_task
 from hf_mcqa.pet.members import Members
-from hf_mcqa.pet.patterns import PatternTask
 from hf_mcqa.pet.selection import draw_by_label, draw_evenly, pick_teachers, quotas
+from hf_mcqa.runs.answers import read_predictions
+from hf_mcqa.tasks.pattern import PatternTask
 
 from tiny import SAMPLE, cloze_questions, mixed_questions, write_questions
 
@@ -41,20 +42,25 @@ def results(tmp_path):
     return json.loads((tmp_path / "out/all_results.json").read_text())
 
 
-def test_pet_learns_and_gives_a_stock_classifier_with_label_names(pet, command, tmp_path):
-    learning = [
-        "--num_labeled",
-        16,
-        "--member_steps",
-        40,
-        "--member_learning_rate",
-        3e-3,
-        "--max_steps",
-        50,
-        "--learning_rate",
-        3e-3,
-    ]
-    outcome = pet(*learning)
+LEARNING = "--num_labeled 16 --member_steps 40 --member_learning_rate 3e-3 --max_steps 50 --learning_rate 3e-3".split()
+
+
+def test_pet_learns_and_its_result_is_a_pattern_that_takes_plain_texts(pet, command, tmp_path):
+    assert pet(*LEARNING).status == 0
+    assert results(tmp_path)["eval_accuracy"] >= 0.925
+    stored = [row["choice"] for row in read_predictions(tmp_path / "out", "eval")]
+    predictor, texts = Predictor.from_pretrained("out", dtype="float32"), [q.stem for q in SAMPLE[110:]]
+    assert predictor.model.task.name == "pattern"
+    for given in (texts, "dev.jsonl", [Question(text, ["place", "thing"]) for text in texts]):
+        assert [answer.choice for answer in predictor.predict(given)] == stored
+    assert [answer.choice for answer in predictor.predict(texts[0])] == stored[:1]
+    with pytest.raises(DataError, match="classifier"):
+        predictor.predict(SAMPLE[0])
+    assert "40 questions, 40 labelled" in command("inspect", "dev.jsonl", "--model_name_or_path", "out").out
+
+
+def test_with_the_text_layout_pet_gives_a_stock_classifier_with_label_names(pet, command, tmp_path):
+    outcome = pet(*LEARNING, "--layout", "text")
     assert outcome.status == 0, outcome.err
     assert outcome.err.index("Plan, with 16 labelled, 110 unlabelled") < outcome.err.index("Members")
     assert results(tmp_path)["eval_accuracy"] >= 0.925  # the commoner label alone gives 0.775

@@ -40,6 +40,13 @@ def assert_holds(now, then):
         assert now == pytest.approx(then, abs=1e-4)
 
 
+def telling_weights(folder):
+    """All but a key's bias and the one that every choice shares. Those affect nothing, so their gradient is rounding
+    error, which Adam scales up."""
+    weights = saved_weights(folder).items()
+    return {key: weight for key, weight in weights if not key.endswith("key.bias") and weight.numel() > 1}
+
+
 def test_models_indexes_and_saved_answers_give_what_they_gave(command, expected):
     assert len(expected["outputs"]) == 13
     for line, rows in expected["outputs"].items():
@@ -51,12 +58,7 @@ def test_an_interrupted_run_resumes_to_the_weights_it_was_heading_for(command, e
     outcome = command(*expected["commands"][name].split(), "--output_dir", f"{name}-interrupted")
     assert outcome.status == 0, outcome.err
     assert len(batches) == left
-    # A key's bias affects nothing, so its gradient is rounding error, which Adam scales up.
-    resumed, whole = (
-        {key: weight for key, weight in saved_weights(folder).items() if not key.endswith("key.bias")}
-        for folder in (f"{name}-interrupted", name)
-    )
-    assert_same(resumed, whole, 1e-3)
+    assert_same(telling_weights(f"{name}-interrupted"), telling_weights(name), 1e-3)
 
 
 def test_a_finished_study_trains_nothing_again(command, expected, batches):
@@ -85,7 +87,7 @@ def test_a_program_resumes_its_checkpoint_in_the_layout_it_began_with(expected, 
     trainer.train(resume_from_checkpoint=True)
     trainer.save_model("resumed")
     assert len(batches) == 3
-    assert_same(saved_weights("resumed"), saved_weights("lora"), 1e-3)
+    assert_same(telling_weights("resumed"), telling_weights("lora"), 1e-3)
 
 
 def test_pets_members_serve_a_new_classifier(command, expected, batches):

@@ -26,6 +26,7 @@ def inspect_flags(parser: Parser) -> None:
     parser.add_output_file("Also draw the token lengths: .png, .svg or .pdf.", "--histogram_file")
     parser.add_options(ReadOptions)
     parser.add_options(ModelOptions)
+    parser.add_argument("--task", metavar="TEXT", help="Read the files as `pet` does with this task.")
 
 
 def inspect(flags: Namespace) -> Iterator[str]:
@@ -33,8 +34,10 @@ def inspect(flags: Namespace) -> Iterator[str]:
     histogram = flags.histogram_file and check_output(flags.histogram_file, flags.overwrite, suffixes, flags.files)
 
     from hf_mcqa.inference import run_inspect
+    from hf_mcqa.pet import load_task
 
-    yield run_inspect(flags.files, PredictOptions.pick(flags), histogram)
+    form = load_task(flags.task).form if flags.task else None
+    yield run_inspect(flags.files, PredictOptions.pick(flags), histogram, form)
 
 
 def index_flags(parser: Parser) -> None:

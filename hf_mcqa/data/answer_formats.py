@@ -70,6 +70,11 @@ READINGS = {
 }
 
 
+def first_number(description: str) -> int | None:
+    """What the first choice is called, if the reading with this `description` is by numbers."""
+    return {READINGS["zero_based"].description: 0, READINGS["one_based"].description: 1}.get(description)
+
+
 class BadKey(NamedTuple):
     #: Which question's, from 0.
     question: int

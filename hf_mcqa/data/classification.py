@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from hf_mcqa.data.cells import cell_text
@@ -37,6 +37,22 @@ class RecordForm:
     quoted: bool = True
     group_by: str | None = None
     metric: str = "accuracy"
+    id_column: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """For JSON. Stored runs know their task by a digest of this, from before there was an `id_column`."""
+        return {name: value for name, value in asdict(self).items() if name != "id_column" or value}
+
+    @property
+    def says_how_labels_are_numbered(self) -> bool:
+        return self.answer_format.endswith("_based")
+
+    def record(self, text: str) -> dict[str, str]:
+        """A plain text as a row."""
+        needed = [name for name in self.fields if name not in self.optional] or list(self.fields)[-1:]
+        if len(needed) > 1:
+            raise DataError(f"This model reads {' and '.join(needed)}. Pass a dict with those keys, not one text.")
+        return {needed[0]: text}
 
     def why_no_header(self, names: list[str]) -> str:
         needed = ", ".join(name for name in self.fields if name not in self.optional)
@@ -71,8 +87,10 @@ class RecordForm:
             group = {}
         parts = [text for text in texts.values() if text]
         context = parts.pop(0) if self.is_pair and len(parts) > 1 else ""
-        id = cell_text(cells.get(_first_present(["id"], cells) or "")) or default_id
+        id = cell_text(cells.get(_first_present([self.id_column or "id"], cells) or "")) or default_id
         answer = cell_text(cells.get(self.label_column(cells) or ""))
+        if answer not in self.labels:
+            answer = next((label for label in self.labels if label.casefold() == answer.casefold()), answer)
         question = Question(" ".join(parts), self.labels, context=context, id=id, columns=texts | group)
         yield question, answer or None
 

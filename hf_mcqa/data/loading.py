@@ -69,7 +69,9 @@ def load_files(
         reader = _Reader(path, own_options, labels, form, answers)
         parts.append(reader.read(first_number=sum(map(len, parts))))
         parts[-1].account.log(str(path), len(parts[-1]))
-    return QuestionSet(chain(*parts))
+    whole = QuestionSet(chain(*parts))
+    whole.account.reading = parts[0].account.reading if parts else ""
+    return whole
 
 
 class _Reader:

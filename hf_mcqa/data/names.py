@@ -31,6 +31,13 @@ _USUAL = {
         labels""",
     "choice text": """text (?:choice|option|answer|a)(?:text)?s? contents? value body 選択肢 内容 テキスト
         description title name label""",
+    "record label": """label labels category class intent topic sentiment type kind tag department team queue
+        .+(?:label|category|class|type) ラベル カテゴリー? 分類 クラス 種別 種類 区分
+        .+(?:カテゴリー?|分類|種別|区分)""",
+    "record text": """text message body subject title headline review comment description content sentence question
+        utterance tweet query (?:ticket|customer|user|email|review)(?:text|message|body|subject|title|description)
+        本文 件名 内容 テキスト タイトル 見出し レビュー コメント 質問 文章? お?問い?合わ?せ(?:内容)?""",
+    "record id": "id (?:ticket|case|message|review|record|row|item|doc|document)(?:id|no|number) no number .*番号",
     "choice mark": "label letter key (?:choice|option|answer|a)?(?:id|no|number) 記号 番号",
 }
 _PATTERNS = {part: re.compile("|".join(f"({name})" for name in names.split())) for part, names in _USUAL.items()}

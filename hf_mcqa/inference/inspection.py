@@ -13,13 +13,17 @@ import numpy as np
 from hf_mcqa.batching.tokens import TextTokenizer
 from hf_mcqa.data import QuestionSet
 from hf_mcqa.data.blanks import has_blank
+from hf_mcqa.data.classification import RecordForm
+from hf_mcqa.data.form_guessing import read_as_records_if_need_be
 from hf_mcqa.data.loading import read_quietly
 from hf_mcqa.data.splits import count_overlap, digests
 from hf_mcqa.data.store import chunks
 from hf_mcqa.data.writing import replacing
 from hf_mcqa.inference.options import PredictOptions
+from hf_mcqa.runs.model_folder import find_saved_settings, record_form
 from hf_mcqa.tasks.building import open_source, resolve_task, task_classes
 from hf_mcqa.tasks.defaults import model_to_train
+from hf_mcqa.tasks.text import TextTask
 
 _NO_LIMIT = 10**9
 _BINS, _BAR, _LISTED = 10, 40, 10
@@ -59,12 +63,22 @@ class Inspection:
         yield f"  truncated at --max_seq_length {self.limit}: {(self.lengths > self.limit).sum():,}"
 
 
-def run_inspect(files: Sequence[str], options: PredictOptions | None = None, histogram: Path | None = None) -> str:
+def run_inspect(
+    files: Sequence[str],
+    options: PredictOptions | None = None,
+    histogram: Path | None = None,
+    form: RecordForm | None = None,
+) -> str:
+    """`form` is a PET task's. Without one, the files are read as the model reads them, or as `pet` would."""
     options = options or PredictOptions()
+    saved = find_saved_settings(options.model_name_or_path) if options.model_name_or_path else {}
+    form = form or record_form(saved) or read_as_records_if_need_be(files, options)
+    if form and not saved:
+        options = replace(options, layout=TextTask.name)
     lenient = replace(options, skip_invalid_rows=True)
     sets: dict[str, QuestionSet] = {}
     for file, own_options in zip(files, lenient.for_each_file(), strict=False):
-        sets[str(file)] = read_quietly(file, own_options, "wanted")
+        sets[str(file)] = read_quietly(file, own_options, "wanted", form)
     inspections = [_inspect(name, questions, options) for name, questions in sets.items()]
     lines = [line for inspection in inspections for line in inspection.lines()]
     for one, other in permutations(sets, 2):

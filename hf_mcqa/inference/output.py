@@ -62,12 +62,12 @@ def answer_sheet(
     with_scores: bool = False,
 ) -> Iterator[list[Any]]:
     """The rows of `source`, each with the answer in the source's own notation, its probability, and right or wrong."""
-    sheet = _own_sheet(questions, source, options, form) or _new_sheet(questions)
+    sheet = sheet_for(questions, source, options, form)
     notation = _Notation(questions, [sheet.rows[index].get(sheet.answer_column) for index in sheet.question_rows])
     most_choices = max(len(question.choices) for question in questions) if with_scores else 0
     wanted = [*_ADDED, *(f"score {number}" for number in range(1, most_choices + 1))]
     names = sheet.names
-    yield [*names, *(name if name not in names else f"{name} {len(names) + n}" for n, name in enumerate(wanted, 1))]
+    yield with_added_names(names, wanted)
     answered, has_question = zip(questions, answers, strict=True), set(sheet.question_rows)
     for index, row in enumerate(sheet.rows):
         added: list[Any] = [None, None, sheet.causes.get(index)]
@@ -80,7 +80,12 @@ def answer_sheet(
     next(answered, None)  # lets the model report on the questions that it had to cut
 
 
-class _Sheet(NamedTuple):
+def with_added_names(names: Sequence[str], added: Sequence[str]) -> list[str]:
+    """A header with more columns. One whose name is taken gets its number too."""
+    return [*names, *(name if name not in names else f"{name} {n}" for n, name in enumerate(added, len(names) + 1))]
+
+
+class Sheet(NamedTuple):
     names: list[str]
     rows: Sequence[Mapping[str, Any]]
     answer_column: str
@@ -89,7 +94,12 @@ class _Sheet(NamedTuple):
     causes: dict[int, str]
 
 
-def _own_sheet(questions: QuestionSet, source: Source, options: ReadOptions, form: RecordForm | None) -> _Sheet | None:
+def sheet_for(questions: QuestionSet, source: Source, options: ReadOptions, form: RecordForm | None) -> Sheet:
+    """The rows that `questions` were read from."""
+    return _own_sheet(questions, source, options, form) or _new_sheet(questions)
+
+
+def _own_sheet(questions: QuestionSet, source: Source, options: ReadOptions, form: RecordForm | None) -> Sheet | None:
     """The source's own rows, unless it is nested and so has no columns to keep."""
     account, rows = questions.account, []
     for row in source_rows(source, options, form):
@@ -100,16 +110,16 @@ def _own_sheet(questions: QuestionSet, source: Source, options: ReadOptions, for
         return None
     names = list(dict.fromkeys(name for row in rows for name in row))
     answer_column = form.label_column(names) if form else account.answer_column
-    return _Sheet(names, rows, answer_column or "", account.rows, {f.row: f.cause for f in account.left_out})
+    return Sheet(names, rows, answer_column or "", account.rows, {f.row: f.cause for f in account.left_out})
 
 
-def _new_sheet(questions: QuestionSet) -> _Sheet:
+def _new_sheet(questions: QuestionSet) -> Sheet:
     rows, causes = list(map(_as_row, questions)), {}
     for earlier, fault in enumerate(questions.account.left_out):
         rows.insert(fault.position + earlier, {"id": fault.id})
         causes[fault.position + earlier] = fault.cause
     names = sorted({name: None for row in rows for name in row}, key=lambda name: name == "answer")
-    return _Sheet(names, rows, "answer", [index for index in range(len(rows)) if index not in causes], causes)
+    return Sheet(names, rows, "answer", [index for index in range(len(rows)) if index not in causes], causes)
 
 
 class _Notation:

@@ -11,6 +11,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from hf_mcqa.batching.collator import Collator
 from hf_mcqa.batching.flaws import Flaws
 from hf_mcqa.data import Question, Source, load_questions
+from hf_mcqa.data.rows import DATA_SUFFIXES
 from hf_mcqa.errors import SettingsError
 from hf_mcqa.inference.engine import LESS_MEMORY, Engine
 from hf_mcqa.inference.options import PredictOptions
@@ -28,6 +29,10 @@ logger = logging.getLogger(__name__)
 
 def _decoder_dtype(options: PredictOptions) -> torch.dtype:
     return find_dtype(options.dtype, find_device(options.device))
+
+
+def _is_path(text: str) -> bool:
+    return text.lower().endswith(DATA_SUFFIXES) or os.path.isdir(os.path.expanduser(text))  # noqa: PTH111, PTH112
 
 
 def answering_engine(model: ChoiceModel, tokenizer: PreTrainedTokenizerBase, options: PredictOptions) -> Engine:
@@ -84,9 +89,14 @@ class Predictor:
         self.engine = answering_engine(model, tokenizer, options)
         self.collator = self.engine.collator
 
-    def predict(self, questions: Source | Question | Mapping[str, Any]) -> list[Answer]:
-        """One answer for each question, in order. Takes a path, a data set, a list, or a single question."""
+    def predict(self, questions: Source | Question | Mapping[str, Any] | Sequence[str]) -> list[Answer]:
+        """One answer for each question, in order. Takes a path, a data set, a list, or a single question; and for a
+        PET classifier also plain texts, one or a list."""
         source: Any = [questions] if isinstance(questions, Question | Mapping) else questions
+        if self.form and isinstance(source, str) and not _is_path(source):
+            source = [source]
+        if self.form and isinstance(source, list | tuple):
+            source = [self.form.record(item) if isinstance(item, str) else item for item in source]
         return list(self.stream(load_questions(source, self.options, labels="ignored", form=self.form)))
 
     def stream(self, questions: Sequence[Question]) -> Iterator[Answer]:

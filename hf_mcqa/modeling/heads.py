@@ -41,15 +41,20 @@ def mean_of_reads(model: "ChoiceModel", batch: Batch) -> Tensor:
     return sum_by_slot(vectors * batch["read_weights"][:, None], batch["read_slots"], batch)
 
 
+def sequence_means(model: "ChoiceModel", batch: Batch) -> Tensor:
+    """The mean of each sequence's last hidden states: [sequences, hidden]."""
+    hidden = model.runner.run(batch).last_hidden_state.flatten(0, 1).float()
+    segments, count = batch["segment_ids"].flatten(), len(batch["anchor_cells"]) + 1
+    sums = hidden.new_zeros(count, hidden.shape[-1]).index_add(0, segments, hidden)
+    sizes = hidden.new_zeros(count).index_add(0, segments, torch.ones_like(hidden[:, 0]))
+    return (sums / sizes.clamp(min=1)[:, None])[1:]  # segment 0 is the padding
+
+
 def stock_head_outputs(model: "ChoiceModel", steps: Steps, batch: Batch) -> Tensor:
     """The stock class's own head, given as its `steps`, on each sequence of a packed batch: [sequences, outputs]."""
     runner, anchors = model.runner, batch["anchor_cells"]
     if runner.architecture and runner.architecture.pools_mean:
-        hidden = runner.run(batch).last_hidden_state.flatten(0, 1).float()
-        segments = batch["segment_ids"].flatten()
-        sums = hidden.new_zeros(len(anchors) + 1, hidden.shape[-1]).index_add(0, segments, hidden)
-        counts = hidden.new_zeros(len(anchors) + 1).index_add(0, segments, torch.ones_like(hidden[:, 0]))
-        vectors = (sums / counts.clamp(min=1)[:, None])[1:]  # segment 0 is the padding
+        vectors = sequence_means(model, batch)
     else:
         vectors = runner.vectors(batch, anchors)
     with _full_precision(vectors):

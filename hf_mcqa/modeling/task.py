@@ -199,8 +199,11 @@ class Task(ABC):
 
     def usage(self, name: str) -> str:
         """The model card's example."""
-        question = {"question": "Where do fish live?", "choices": ["water", "trees"]}
+        return self.predictor_usage(name, {"question": "Where do fish live?", "choices": ["water", "trees"]})
+
+    @staticmethod
+    def predictor_usage(name: str, question: object) -> str:
         return (
             f"from hf_mcqa import Predictor\n\npredictor = Predictor.from_pretrained({name!r})\n"
-            f"(answer,) = predictor.predict([{question}])\nprint(answer.choice, answer.probabilities)"
+            f"(answer,) = predictor.predict([{question!r}])\nprint(answer.choice, answer.probabilities)"
         )

@@ -35,7 +35,7 @@ class Generation:
 def generation_sizes(options: PetOptions, labelled: int, pool: int, classes: int) -> list[int]:
     """The size of each trained generation's training sets."""
     if options.method != "ipet":
-        return [labelled] if options.method == "pet" else []
+        return [labelled] if options.method == "pet" and pool else []
     sizes = [labelled or min(max(_FIRST_SIZE, classes), pool)]
     while len(sizes) < (options.generations or 1_000):
         size = min(round(sizes[-1] * options.growth), labelled + pool)
@@ -45,27 +45,31 @@ def generation_sizes(options: PetOptions, labelled: int, pool: int, classes: int
     return sizes
 
 
+def score_untrained(
+    task: TaskFile, members: Members, labelled: Sequence[Question], validation: Sequence[Question], labels_pool: bool
+) -> Generation:
+    """The patterns as they are. They score the pool only if nothing better will."""
+    scored = {"labelled": labelled, "validation": validation} | ({"pool": members.pool} if labels_pool else {})
+    untrained = [members.get(prompt, (), 0, scored) for prompt in tqdm(task.prompts, desc="Patterns", unit="pattern")]
+    labels = np.array([question.label for question in labelled])
+    accuracies = [float((m.scores["labelled"].argmax(-1) == labels).mean()) if labelled else 1.0 for m in untrained]
+    return Generation(0, untrained, accuracies)
+
+
 def train_generations(
     task: TaskFile,
     members: Members,
+    untrained: Generation,
     labelled: Sequence[Question],
     validation: Sequence[Question],
     sizes: list[int],
     seed: int,
 ) -> list[Generation]:
-    """The untrained patterns, then a generation for each of `sizes`."""
+    """The `untrained` patterns, then a generation for each of `sizes`."""
     options, pool = members.options, members.pool
     prompts = [prompt for prompt in task.prompts for _ in range(options.repetitions)]
-    with tqdm(total=len(task.prompts) + len(sizes) * len(prompts), desc="Members", unit="member") as progress:
-        # The untrained patterns label the pool only if nothing better does.
-        scored = {"labelled": labelled, "validation": validation} | ({} if labelled and sizes else {"pool": pool})
-        untrained = []
-        for prompt in task.prompts:
-            untrained.append(members.get(prompt, (), 0, scored))
-            progress.update()
-        labels = np.array([question.label for question in labelled])
-        accuracies = [float((m.scores["labelled"].argmax(-1) == labels).mean()) if labelled else 1.0 for m in untrained]
-        generations = [Generation(0, untrained, accuracies)]
+    labels, generations = np.array([question.label for question in labelled]), [untrained]
+    with tqdm(total=len(sizes) * len(prompts), desc="Members", unit="member", disable=not sizes) as progress:
         for number, size in enumerate(sizes):
             trained = []
             for index, prompt in enumerate(prompts):
@@ -77,7 +81,7 @@ def train_generations(
                     members.get(prompt, training, int(rng.integers(2**31)), {"pool": pool, "validation": validation})
                 )
                 progress.update()
-            generations.append(Generation(size, trained, np.repeat(accuracies, options.repetitions).tolist()))
+            generations.append(Generation(size, trained, np.repeat(untrained.weights, options.repetitions).tolist()))
     return generations
 
 

@@ -22,10 +22,10 @@ from hf_mcqa.inference.predictor import answering_engine
 from hf_mcqa.modeling.model import ABSENT, ChoiceModel
 from hf_mcqa.modeling.saving import replacing_model
 from hf_mcqa.pet.options import PetOptions
-from hf_mcqa.pet.patterns import PatternTask
-from hf_mcqa.pet.task_file import Prompt
 from hf_mcqa.runs.identity import LATER_FLAGS, NO_LORA, RELATIVE
 from hf_mcqa.tasks.building import load_for, open_source
+from hf_mcqa.tasks.pattern import PatternTask
+from hf_mcqa.tasks.pattern_text import Prompt
 from hf_mcqa.training.arguments import MultipleChoiceArguments
 from hf_mcqa.training.options import TrainOptions
 from hf_mcqa.training.trainer import MultipleChoiceTrainer
@@ -68,6 +68,12 @@ def member_settings(args: MultipleChoiceArguments) -> dict[str, Any]:
     return frozen | ours | identity | {"cuda_graphs": bool(args.cuda_graphs)}
 
 
+class _MemberTask(PatternTask):
+    def saved_settings(self) -> dict[str, Any]:
+        """None: a member is saved as a plain masked LM, which any command can start from."""
+        return {}
+
+
 class Member(NamedTuple):
     prompt: Prompt
     #: Scores [examples, choices] on each named set of examples.
@@ -93,7 +99,7 @@ class Members:
         self.tokenize = TextTokenizer(self.source.tokenizer())
 
     def task(self, prompt: Prompt) -> PatternTask:
-        return PatternTask.of(prompt, self.tokenize, self.args.max_seq_length)
+        return _MemberTask.of(prompt, self.tokenize, self.args.max_seq_length)
 
     def steps(self, examples: int) -> int:
         by_epochs = math.ceil(_EPOCHS * examples / self.options.member_batch_size)

@@ -1,13 +1,21 @@
-"""PET's own flags. The training flags beside them apply to the final classifier."""
+"""PET's own flags. The training flags beside them apply to the final model."""
 
 from dataclasses import dataclass
 
 from hf_mcqa.options import Options, option
 
+NO_SENTENCE_MODEL = "none"
+
 
 @dataclass(frozen=True)
 class PetOptions(Options):
-    task: str | None = option(None, "A task file, or agnews, yelp, yahoo, mnli, xstance, choices or cloze.")
+    task: str | None = option(
+        None, "A task file, or agnews, yelp, yahoo, mnli, xstance, choices or cloze. Default: guessed from the data."
+    )
+    sentence_model: str | None = option(
+        None,
+        f"Its nearest centroids join the patterns; or {NO_SENTENCE_MODEL}. Default: MiniLM, if there is no --task.",
+    )
     method: str = option(
         "pet",
         "patterns: no training. supervised: the labels alone. ipet also works with no labels.",

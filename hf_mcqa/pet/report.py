@@ -8,7 +8,7 @@ import numpy as np
 
 from hf_mcqa.data import Question
 from hf_mcqa.data.writing import markdown_table, replacing, write_text
-from hf_mcqa.pet.generations import Generation
+from hf_mcqa.pet.committee import Committee
 from hf_mcqa.pet.task_file import TaskFile
 from hf_mcqa.runs.metrics import score_task
 
@@ -21,9 +21,15 @@ def ablation(task: TaskFile, sample: Sequence[Question], stage: str, model: str,
     return {"stage": stage, "model": model, "score": score_task(sample, predictions, task.form)[metric]}
 
 
-def ablations(task: TaskFile, sample: Sequence[Question], generations: list[Generation]) -> list[Row]:
+def ablations(task: TaskFile, sample: Sequence[Question], committee: Committee) -> list[Row]:
     rows = []
-    for number, generation in enumerate(generations):
+    if centroids := committee.centroids:
+        for name, with_names in (("nearest centroids", False), ("nearest centroids, with the labels' names", True)):
+            if with_names or len(committee.labels):
+                rows.append(
+                    ablation(task, sample, "untrained", name, centroids.scores("validation", with_names).argmax(-1))
+                )
+    for number, generation in enumerate(committee.generations):
         stage = f"generation {number} ({generation.size})" if number else "untrained"
         logits = {}
         for index, member in enumerate(generation.members):
@@ -35,6 +41,8 @@ def ablations(task: TaskFile, sample: Sequence[Question], generations: list[Gene
             for centred in (False, True) if can_centre else (False,):
                 name = f"ensemble, {kind}, centred" if centred else f"ensemble, {kind}"
                 logits[name] = generation.logits("validation", kind == "weighted", centred)
+        if centroids and generation is committee.generations[-1]:
+            logits["ensemble and centroids"] = committee.logits("validation")
         rows += [ablation(task, sample, stage, name, scores.argmax(-1)) for name, scores in logits.items()]
     return rows
 

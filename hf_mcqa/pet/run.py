@@ -1,70 +1,54 @@
-"""`hf-mcqa pet`: members label the pool, and one ordinary classifier learns from them."""
+"""`hf-mcqa pet`: members label the pool, and one model learns from them."""
 
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import yaml
 
-from hf_mcqa.data import Question, QuestionSet
+from hf_mcqa.data import Question
 from hf_mcqa.data.store import fingerprint
-from hf_mcqa.data.writing import write_json_lines, write_table
-from hf_mcqa.errors import SettingsError
+from hf_mcqa.data.writing import write_json_lines, write_text
 from hf_mcqa.modeling.task import Task
-from hf_mcqa.pet import report
-from hf_mcqa.pet.data import load_pet_data
-from hf_mcqa.pet.generations import generation_sizes, train_generations
+from hf_mcqa.pet import checks, report
+from hf_mcqa.pet.centroids import Centroids
+from hf_mcqa.pet.committee import Committee
+from hf_mcqa.pet.generations import generation_sizes, score_untrained, train_generations
 from hf_mcqa.pet.members import Members, member_settings
 from hf_mcqa.pet.options import PetOptions
-from hf_mcqa.pet.task_file import TaskFile, load_task
-from hf_mcqa.runs.answers import Answer, read_predictions, softmax
+from hf_mcqa.pet.pool_sheet import write_pool_sheet
+from hf_mcqa.pet.result import train_result
+from hf_mcqa.pet.setup import Setup, set_up
+from hf_mcqa.runs.answers import read_predictions
 from hf_mcqa.runs.folder import Workplace
 from hf_mcqa.runs.metrics import score_task
-from hf_mcqa.tasks.defaults import model_to_train
 from hf_mcqa.training.arguments import MultipleChoiceArguments
-from hf_mcqa.training.data import RunData
-from hf_mcqa.training.outputs import train_and_score
 from hf_mcqa.training.pretraining import run_pretraining
 from hf_mcqa.training.run import RunResult, run_in_folder
-from hf_mcqa.training.trainer import MultipleChoiceTrainer
 from hf_mcqa.training.unsupported import check_evaluation
 
 logger = logging.getLogger(__name__)
 
-# With fewer steps, a new head falls far short of the ensemble that it learns from.
-_FEWEST_DISTILLED_STEPS, _FEWEST_SUPERVISED_STEPS = 125, 50
 _PRETRAINING_LENGTH = 128
 _NOT_FOR_PRETRAINING = """unlabeled_file validation_file test_file max_train_samples learning_rate
 resume_from_checkpoint early_stopping_patience prompt pooling question_prefix choice_prefix""".split()
 
 
-def run_pet(args: MultipleChoiceArguments, options: PetOptions) -> RunResult:
-    """`args` name the model and the files, and train the final classifier. VAT and LoRA also apply to the members, and
+def run_pet(args: MultipleChoiceArguments, options: PetOptions | None = None) -> RunResult:
+    """`args` name the model and the files, and train the final model. VAT and LoRA also apply to the members, and
     `mlm_alpha` to them alone."""
-    if options.task is None:
-        raise SettingsError("Name a task with --task.")
-    if args.resume_from_checkpoint and options.method == "patterns":
-        raise SettingsError("--method patterns trains nothing, so it takes no --resume_from_checkpoint.")
-    if args.world_size > 1 or args.index or args.dataset_name:
-        raise SettingsError("PET runs as one process on files: drop accelerate launch, --index and --dataset_name.")
-    task = load_task(options.task, options.pattern_indices)
-    if options.centre_logits is None:
-        options = replace(options, centre_logits=task.balanced and bool(args.unlabeled_file))
-    if options.centre_logits and task.form is None:
-        raise SettingsError("--centre_logits needs classes; the choices of questions are none.")
-    data = load_pet_data(task, args, options)
-    known = data.unlabeled or data.train or data.validation or ()
-    args = args.changed(model_name_or_path=args.model_name_or_path or model_to_train(known, args.options))
-    identity = data.identity | asdict(options) | {"task": fingerprint([asdict(task)])}
-    check_evaluation(args, [""] if data.validation else [], Task.metric_names)
-    return run_in_folder(args, identity, lambda args, place: _work(place, task, data, args, options))
+    setup = set_up(args, options or PetOptions())
+    data = setup.data.sets
+    identity = data.identity | asdict(setup.options) | {"task": setup.task.digest}
+    check_evaluation(setup.args, [""] if data.validation else [], Task.metric_names)
+    return run_in_folder(setup.args, identity, lambda args, place: _work(place, setup._replace(args=args)))
 
 
-def _work(
-    place: Workplace, task: TaskFile, data: RunData, args: MultipleChoiceArguments, options: PetOptions
-) -> dict[str, Any]:
+def _work(place: Workplace, setup: Setup) -> dict[str, Any]:
+    task, guessed, (data, first_number), args, options = setup
     labelled, pool, validation = data.train or (), data.unlabeled or (), data.validation or ()
     chosen = sorted(np.random.default_rng(0).permutation(len(validation))[: options.report_samples].tolist())
     sample = [validation[index] for index in chosen]
@@ -74,58 +58,61 @@ def _work(
     if members:
         for prompt in task.prompts:  # mistakes in the task show now, not after the first member
             members.task(prompt).check(pool or labelled or sample, members.tokenize)
-    logger.info("%s", _plan(task, data, options, sizes, members))
+    if task.form:
+        logger.info("%s", checks.describe_labels(task, first_number))
+    logger.info("%s", _plan(setup, sizes, members))
     write_json_lines(place.outputs / "labelled_examples.jsonl", (question.to_dict() for question in labelled))
+    if guessed:
+        write_text(place.outputs / "guessed_task.yaml", yaml.safe_dump(guessed, allow_unicode=True, sort_keys=False))
     if options.pretrain_steps:
         args = args.changed(model_name_or_path=_pretrain(pool, args, options.pretrain_steps, store))
         members = members and Members(args, options, pool, store)
 
-    rows: list[report.Row] = []
+    committee = _convene(setup, members, sample, sizes) if members else None
+    rows = report.ablations(task, sample, committee) if committee and sample else []
     metrics: dict[str, Any] = {}
-    training: Sequence[Question] = labelled
-    if members:
-        generations = train_generations(task, members, labelled, sample, sizes, args.seed)
-        rows = report.ablations(task, sample, generations) if sample else []
-        if pool:
-            logits = generations[-1].logits("pool", options.ensemble == "weighted", bool(options.centre_logits))
-            _write_pool(place, task, pool, logits)
-            training = _soft_labelled(pool, logits, options.soft_label_temperature)
+    if committee and pool:
+        logits, files = (
+            committee.logits("pool"),
+            [args.unlabeled_file] if args.unlabeled_file else args.options.train_files,
+        )
+        write_pool_sheet(place.outputs / "unlabeled_predictions.csv", files, args.options, task.form, pool, logits)
+        if task.form:
+            checks.warn_of_lopsided_answers(task.form.labels, committee.labels, logits.argmax(-1))
     if options.method != "patterns":
-        metrics = _train_classifier(place, task, replace(data, train=training), args, options)
+        metrics = train_result(place, task, data, args, committee)
         if validation:
             predictions = np.array([row["prediction"] for row in read_predictions(place.outputs, "eval")])
             metrics |= {f"eval_{name}": value for name, value in score_task(validation, predictions, task.form).items()}
             rows.append(report.ablation(task, sample, "result", report.CLASSIFIER, predictions[chosen]))
+    if committee and labelled and not validation:
+        metrics |= checks.estimate(committee.labels, committee.unseen_predictions())
     if rows:
         report.write_report(place.outputs, task, rows, len(sample))
     return metrics | {"labelled_samples": len(labelled), "unlabeled_samples": len(pool), "ablations": rows}
 
 
-def _train_classifier(
-    place: Workplace, task: TaskFile, data: RunData, args: MultipleChoiceArguments, options: PetOptions
-) -> dict[str, Any]:
-    is_distilled = options.method != "supervised"
-    fewest = _FEWEST_DISTILLED_STEPS if is_distilled else _FEWEST_SUPERVISED_STEPS
-    steps = args.num_train_epochs * len(data.train or ()) / (args.train_batch_size * args.gradient_accumulation_steps)
-    args = args.changed(
-        layout="text" if task.form else args.layout,
-        temperature=options.soft_label_temperature if is_distilled else 1.0,
-        max_steps=fewest if args.max_steps < 0 and steps < fewest else args.max_steps,
-        max_seq_length=args.max_seq_length or Members.MAX_LENGTH,
-        mlm_alpha=0.0,
-    )
-    unlabeled = data.unlabeled if args.options.uses_vat and not is_distilled else None
-    trainer = MultipleChoiceTrainer(
-        args=args, train_dataset=data.train, eval_dataset=data.validation or None, unlabeled_dataset=unlabeled or None
-    )
-    if task.form:
-        trainer.model.notes["form"] = asdict(task.form)
-    return train_and_score(trainer, place, data, judged=False)
-
-
-def _soft_labelled(pool: Sequence[Question], logits: np.ndarray, temperature: float) -> QuestionSet:
-    rows = zip(pool, softmax(logits / temperature), strict=True)
-    return QuestionSet(replace(question, soft_label=row[: len(question.choices)].tolist()) for question, row in rows)
+def _convene(setup: Setup, members: Members, sample: Sequence[Question], sizes: list[int]) -> Committee:
+    """Score the untrained patterns, and if they do not contradict the labels, train the members."""
+    task, _, (data, first_number), args, options = setup
+    labelled = data.train or ()
+    labels = np.array([question.label for question in labelled], dtype=int)
+    untrained = score_untrained(task, members, labelled, sample, labels_pool=not (labelled and sizes))
+    centroids = None
+    if task.form and first_number is not None and not task.form.says_how_labels_are_numbered:
+        name, examples = max(("labelled", labelled), ("validation", sample), key=lambda pair: len(pair[1]))
+        logits = untrained.logits(name, weighted=False, centred=False)
+        checks.check_numbering(task.form.labels, first_number, np.array([q.label for q in examples]), logits)
+    if task.form and options.sentence_model:
+        sets = {"labelled": labelled, "pool": members.pool, "validation": sample}
+        centroids = Centroids.of(options.sentence_model, task.form.labels, sets, args.device)
+    generations = train_generations(task, members, untrained, labelled, sample, sizes, args.seed)
+    committee = Committee(generations, centroids, labels, options)
+    if centroids:
+        logger.info(
+            "The centroids of %s get %.0f%% of the say.", options.sentence_model, 100 * committee.centroid_share
+        )
+    return committee
 
 
 def _pretrain(pool: Sequence[Question], args: MultipleChoiceArguments, steps: int, store: Path) -> str:
@@ -142,24 +129,17 @@ def _pretrain(pool: Sequence[Question], args: MultipleChoiceArguments, steps: in
     return str(run_pretraining(args.changed(output_dir=folder), lines, reuse_finished=True).output_dir)
 
 
-def _write_pool(place: Workplace, task: TaskFile, pool: Sequence[Question], logits: np.ndarray) -> None:
-    names = list(pool[0].columns) if task.form else ["context", "question"]
-    rows: list[list[Any]] = [["id", *names, "predicted", "probability"]]
-    for question, scores in zip(pool, logits, strict=True):
-        answer = Answer.from_scores(question, scores)
-        texts = question.columns.values() if task.form else (question.context, question.stem)
-        rows.append([question.id, *texts, answer.choice, round(max(answer.probabilities), 4)])
-    write_table(place.outputs / "unlabeled_predictions.csv", rows)
-
-
-def _plan(task: TaskFile, data: RunData, options: PetOptions, sizes: list[int], members: Members | None) -> str:
+def _plan(setup: Setup, sizes: list[int], members: Members | None) -> str:
+    task, _, (data, _), _, options = setup
     counts = (len(part or ()) for part in (data.train, data.unlabeled, data.validation))
     steps = [f"pretrain on the pool for {options.pretrain_steps} steps"] if options.pretrain_steps else []
     if members:
         steps.append(f"score {len(task.prompts)} untrained patterns")
+        steps += [f"find each label's centroid with {options.sentence_model}"] if options.sentence_model else []
         count = len(task.prompts) * options.repetitions
         steps += [f"train {count} members on {size:,} examples, {members.steps(size)} steps each" for size in sizes]
     if options.method != "patterns":
-        steps.append(f"train the classifier on {'their labels for the pool' if members else 'the labelled examples'}")
+        taught = " and their answers to the pool" if members and data.unlabeled else ""
+        steps.append(f"train the final model on the labelled examples{taught}")
     heading = "Plan, with {:,} labelled, {:,} unlabelled and {:,} validation examples:".format(*counts)
     return "\n".join([heading, *(f"  {number}. {step}" for number, step in enumerate(steps, 1))])

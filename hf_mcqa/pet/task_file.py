@@ -1,6 +1,6 @@
 """Task files: patterns, verbalizers, and how the task's records are read."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from string import Formatter
 from typing import Any, Literal
@@ -9,18 +9,13 @@ from pydantic import BaseModel
 
 from hf_mcqa.data.classification import RecordForm
 from hf_mcqa.data.settings_files import read_validated
+from hf_mcqa.data.store import fingerprint
 from hf_mcqa.errors import SettingsError
+from hf_mcqa.tasks.pattern_text import CHOICE, MASK, SEPARATOR, VERDICTS, Pattern, Prompt, Verbalizer, field_names
 
 BUILT_IN = Path(__file__).with_name("tasks")
-MASK, SEPARATOR, CHOICE = "mask", "sep", "choice"
 #: What a pattern over questions may use. {cloze} is the question with its blank as the mask.
 QUESTION_FIELDS = ("context", "question", CHOICE, "before_blank", "after_blank")
-VERDICTS = ("right", "wrong")
-
-#: A pattern, as (literal text, then a field's name or None).
-Pattern = tuple[tuple[str, str | None], ...]
-#: Each label's phrases.
-Verbalizer = dict[str, list[str]]
 
 
 class _Schema(BaseModel, extra="forbid", strict=True):
@@ -37,20 +32,10 @@ class _Schema(BaseModel, extra="forbid", strict=True):
     metric: Literal["accuracy", "macro_f1"] = "accuracy"
     answer_format: Literal["letter", "text", "zero_based", "one_based"] = "text"
     group_by: str | None = None
+    id_column: str | None = None
     escaped_breaks: bool = False
     quoted: bool = True
     balanced: bool = False
-
-
-@dataclass(frozen=True)
-class Prompt:
-    """A pattern with one verbalizer. With none, a question's own choices fill the mask."""
-
-    name: str
-    pattern: Pattern
-    verbalizer: Verbalizer | None
-    #: Fields whose last punctuation mark is dropped.
-    stripped: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -60,6 +45,10 @@ class TaskFile:
     form: RecordForm | None
     #: Whether all labels are about equally common.
     balanced: bool
+
+    @property
+    def digest(self) -> str:
+        return fingerprint([asdict(self) | {"form": self.form and self.form.to_dict()}])
 
 
 def load_task(name: str, pattern_indices: str | None = None) -> TaskFile:
@@ -73,6 +62,11 @@ def load_task(name: str, pattern_indices: str | None = None) -> TaskFile:
         return _task(settings, pattern_indices)
     except SettingsError as error:
         raise SettingsError(f"{path}: {error}") from None
+
+
+def task_from(settings: dict[str, Any], pattern_indices: str | None = None) -> TaskFile:
+    """The task of a file with these keys."""
+    return _task(_Schema(**settings), pattern_indices)
 
 
 def _task(settings: _Schema, pattern_indices: str | None) -> TaskFile:
@@ -105,10 +99,6 @@ def _task(settings: _Schema, pattern_indices: str | None) -> TaskFile:
             name = f"pattern {index}" + (f", verbalizer {number}" if needs_words and len(verbalizers) > 1 else "")
             prompts.append(Prompt(name, pattern, verbalizer, tuple(settings.strip_punctuation)))
     return TaskFile(prompts, form, settings.balanced)
-
-
-def field_names(pattern: Pattern) -> list[str]:
-    return [name for _, name in pattern if name not in (None, MASK, SEPARATOR) and name]
 
 
 def _pattern(text: Any) -> Pattern:
@@ -160,7 +150,7 @@ def _form(settings: _Schema, used: list[str], patterns: list[Pattern], verbalize
             raise SettingsError(f"`{key}` names {unused[0]!r}, which no pattern uses.")
     if columns and (missing := [name for name in used if name not in columns]):
         raise SettingsError(f"A pattern uses {{{missing[0]}}}, which is not among `columns`.")
-    passed_on = {"optional", "answer_format", "escaped_breaks", "quoted", "group_by", "metric"}
+    passed_on = {"optional", "answer_format", "escaped_breaks", "quoted", "group_by", "metric", "id_column"}
     return RecordForm(
         labels=list(verbalizers[0]),
         fields={name: [name, *_names(aliases.get(name, []))] for name in dict.fromkeys([*aliases, *used])},

@@ -25,12 +25,7 @@ load_best_model_at_end metric_for_best_model greater_is_better early_stopping_pa
 _DECISIVE_WITH_A_METRIC = ["eval_strategy", "eval_steps", "eval_delay"]
 #: What format 1 did not know. Its runs ran as if they were None.
 LATER_FLAGS = (
-    "prompt",
-    "early_stopping_patience",
-    "chat_template",
-    "num_shots",
-    "shots_file",
-    "teacher",
+    *"prompt early_stopping_patience chat_template num_shots shots_file teacher sentence_model".split(),
     "soft labels",
 )
 #: --use_peft false, which for an encoder is the default, but not for a decoder.

@@ -15,6 +15,8 @@ TASKS: dict[str, "str | type[Task]"] = {
     "cloze": "hf_mcqa.tasks.cloze:ClozeTask",
     "causal": "hf_mcqa.tasks.causal:CausalTask",
     "text": "hf_mcqa.tasks.text:TextTask",
+    "pattern": "hf_mcqa.tasks.pattern:PatternTask",
+    "centroids": "hf_mcqa.tasks.centroids:CentroidTask",
 }
 #: With none named or saved, the first of these that suits the flags and that the model can do.
 DEFAULT_TASKS = ("cloze", "causal", "joint", "pair")

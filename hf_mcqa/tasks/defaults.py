@@ -17,6 +17,11 @@ MODELS = {
     (False, True): "HuggingFaceTB/SmolLM2-360M",
     (True, True): "llm-jp/llm-jp-3-980m",
 }
+#: For PET's centroids, by whether the text is Japanese.
+SENTENCE_MODELS = {
+    False: "sentence-transformers/all-MiniLM-L6-v2",
+    True: "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+}
 _KANJI = re.compile("[\u4e00-\u9fff]")
 # A kind of question that is rarer than this is not worth a second model.
 _RARE = 0.1
@@ -25,11 +30,11 @@ _RARE = 0.1
 def model_to_train(questions: Iterable[Question], options: TaskOptions) -> str:
     """A masked LM, unless the flags are a decoder's."""
     texts = [question.context + question.stem for question in islice(questions, 100)]
-    return MODELS[_are_japanese(texts), bool(_asks_for_decoder(options))]
+    return MODELS[are_japanese(texts), bool(_asks_for_decoder(options))]
 
 
 def masked_lm_for(texts: Sequence[str]) -> str:
-    return MODELS[_are_japanese(texts), False]
+    return MODELS[are_japanese(texts), False]
 
 
 def models_to_answer(questions: Sequence[Question], options: TaskOptions) -> dict[str, list[int]]:
@@ -60,5 +65,5 @@ def _asks_for_decoder(options: TaskOptions) -> bool | None:
     return False if options.scoring in CLOZE_RULES[1:] else None
 
 
-def _are_japanese(texts: Sequence[str]) -> bool:
+def are_japanese(texts: Sequence[str]) -> bool:
     return sum(bool(KANA.search(text)) for text in texts) > len(texts) / 2

@@ -22,7 +22,8 @@ class TaskOptions(Options):
         None,
         "cloze: the pretrained masked-LM head answers, in the blank or in --prompt. causal: a decoder LM does. joint: "
         "a new head; the stem once, then every choice. pair: a new head; one sequence a choice. text: classification, "
-        "where each choice names a class. Default: the first of these that the model can do.",
+        "where each choice names a class. pattern, centroids: what `pet` makes. Default: the "
+        "first of these that the model can do.",
         TASKS.keys(),
     )
     pooling: str | None = option(

@@ -84,12 +84,14 @@ class TextTask(Task):
     def stock_class(self) -> str:
         return CLASSIFIER
 
-    def score(self, model: ChoiceModel, batch: Batch) -> Tensor:
+    def class_scores(self, model: ChoiceModel, batch: Batch) -> Tensor:
+        """The head's outputs, [sequences, classes]."""
         if architecture := model.runner.packed_architecture(batch):
-            outputs = heads.stock_head_outputs(model, architecture.text_head, batch)
-        else:
-            outputs = model.network(**model.runner.inputs(batch)).logits
-        slots = batch["read_slots"]
+            return heads.stock_head_outputs(model, architecture.text_head, batch)
+        return model.network(**model.runner.inputs(batch)).logits
+
+    def score(self, model: ChoiceModel, batch: Batch) -> Tensor:
+        outputs, slots = self.class_scores(model, batch), batch["read_slots"]
         choices = batch["choice_mask"].shape[1]
         sequences = (slots // choices).clamp(max=len(outputs) - 1)  # the spare slot is of no question
         return heads.sum_by_slot(outputs[sequences, batch["read_tokens"]], slots, batch)

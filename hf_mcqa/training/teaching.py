@@ -25,7 +25,7 @@ Opinion = Sequence[float] | None
 
 
 def with_soft_labels(
-    questions: Iterable[Question], scores: Iterable[np.ndarray], temperature: float, teacher_weight: float
+    questions: Iterable[Question], scores: Iterable[np.ndarray], temperature: float, teacher_weight: float = 0.0
 ) -> QuestionSet:
     """The questions with softmax(scores / temperature) as their target. Where one has a target of its own, the teacher
     gets only `teacher_weight` of it."""
@@ -40,12 +40,16 @@ def with_soft_labels(
     return QuestionSet(taught(question, row) for question, row in zip(questions, scores, strict=True))
 
 
+def lack_labels(pool: Sequence[Question], labelled: Sequence[Question]) -> list[int]:
+    """The indices of those in the `pool` that are not among the `labelled`."""
+    return np.flatnonzero(~np.isin(digests(pool), digests(labelled))).tolist()
+
+
 def taught_by(
     options: TrainOptions, labelled: Sequence[Question], pool: Sequence[Question], device: str
 ) -> QuestionSet:
     """The `labelled` questions and the others of the `pool`, with the mean probabilities of --teacher to learn."""
-    is_new = ~np.isin(digests(pool), digests(labelled))
-    unlabelled = (replace(question, label=None) for question, new in zip(pool, is_new, strict=True) if new)
+    unlabelled = [replace(pool[index], label=None, soft_label=()) for index in lack_labels(pool, labelled)]
     questions = QuestionSet(chain(labelled, unlabelled))
     totals = [np.zeros(len(question.choices)) for question in questions]
     for teacher in options.teachers:
@@ -65,7 +69,7 @@ def taught_by(
             f"No teacher has an answer to {len(missing):,} of the {len(questions):,} questions, such as question "
             f"{missing[0]}. Name the answers to both the training and the unlabelled file after --teacher."
         )
-    logger.info("Learning from %s labelled and %s unlabelled questions.", f"{len(labelled):,}", f"{is_new.sum():,}")
+    logger.info("Learning from %s labelled and %s unlabelled questions.", f"{len(labelled):,}", f"{len(unlabelled):,}")
     with np.errstate(divide="ignore"):  # a choice that every teacher rules out stays ruled out
         return with_soft_labels(questions, map(np.log, totals), options.temperature, options.teacher_weight)
 

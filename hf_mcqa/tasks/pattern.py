@@ -1,18 +1,21 @@
-"""A pattern as a task: fill it with a record, and read the verbalizer's words at its mask."""
+"""`pattern`, PET's: fill a pattern with a record, and read the verbalizer's words at its mask."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any, Self
+
+from transformers import PreTrainedConfig
 
 from hf_mcqa.batching.examples import Cut, Example
 from hf_mcqa.batching.gaps import Gap, tokenize_gaps
 from hf_mcqa.batching.tokens import Ids, TextTokenizer, share_room
 from hf_mcqa.data import Question
 from hf_mcqa.data.blanks import locate_blank
-from hf_mcqa.errors import SettingsError
-from hf_mcqa.pet.task_file import CHOICE, MASK, SEPARATOR, VERDICTS, Prompt, field_names
+from hf_mcqa.errors import DataError, SettingsError
 from hf_mcqa.tasks.masked_lm import Frame, MaskedLmTask, one_pass, probe
+from hf_mcqa.tasks.pattern_text import CHOICE, MASK, SEPARATOR, VERDICTS, Prompt, field_names
 
 _SPACES = re.compile(r"\s+")
 
@@ -21,14 +24,25 @@ _SPACES = re.compile(r"\s+")
 class PatternTask(MaskedLmTask):
     name = "pattern"
 
-    prompt: Prompt = field(kw_only=True)
+    #: The prompt, as JSON holds it.
+    wording: dict[str, Any] | None = None
     #: Whether every word of the verbalizer is one token. Their logits then compare as they are.
     has_single_tokens: bool = False
+
+    def fit(self, config: PreTrainedConfig, questions: Sequence[Question], trains: bool) -> Self:
+        if self.wording is None:
+            raise SettingsError("Only `hf-mcqa pet` makes a model in the pattern layout. Choose another --layout.")
+        return self
+
+    @cached_property
+    def prompt(self) -> Prompt:
+        assert self.wording
+        return Prompt.from_json(self.wording)
 
     @classmethod
     def of(cls, prompt: Prompt, tokenize: TextTokenizer, max_seq_length: int) -> Self:
         """The task for `prompt`, whose words the model must be able to tell apart."""
-        task = cls(max_seq_length, prompt=prompt)
+        task = cls(max_seq_length, wording=asdict(prompt))
         if not prompt.verbalizer:
             return task
         fields = dict.fromkeys(field_names(prompt.pattern), "a")
@@ -47,9 +61,17 @@ class PatternTask(MaskedLmTask):
         """Whether the mask is a verdict on each choice in turn."""
         return CHOICE in field_names(self.prompt.pattern) and set(self.prompt.verbalizer or ()) == set(VERDICTS)
 
-    def saved_settings(self) -> dict[str, Any]:
-        """None: a member is saved as a plain masked LM, and the pattern is no part of it."""
-        return {}
+    def check(self, questions: Sequence[Question], tokenize: TextTokenizer) -> None:
+        labels = self.prompt.verbalizer
+        for question in questions if labels and not self.judges_choices else ():
+            if not set(question.choices) <= set(labels or ()):
+                raise DataError(
+                    f"Question {question.id}: this model is a classifier, so the choices must be {list(labels or ())}."
+                )
+        super().check(questions, tokenize)
+
+    def usage(self, name: str) -> str:
+        return self.predictor_usage(name, dict.fromkeys(field_names(self.prompt.pattern), "..."))
 
     def encode(self, questions: Sequence[Question], tokenize: TextTokenizer) -> list[Example]:
         encode = self._verdicts if self.judges_choices else self._choices
@@ -84,7 +106,7 @@ class PatternTask(MaskedLmTask):
             before, after = locate_blank(question)
             texts |= {"before_blank": "_".join(before), "after_blank": "_".join(after)}
         if self.prompt.verbalizer and not self.judges_choices:
-            texts = dict(question.columns)
+            texts = _record_texts(question, names)
         for name in texts.keys() & self.prompt.stripped:
             texts[name] = texts[name].rstrip(".!?。！？")
         return {name: text for name, text in texts.items() if name in names}
@@ -132,6 +154,14 @@ class PatternTask(MaskedLmTask):
         in_order = iter(found)
         candidates = [[next(in_order) for _ in alternatives] for alternatives in phrases]
         return Frame(text._replace(anchor=text.ids.index(tokenize.mask_id)), candidates, Cut.NOTHING)
+
+
+def _record_texts(record: Question, names: list[str]) -> dict[str, str]:
+    """A record's fields. A `Question` that was not read as one has its passage and its stem for them."""
+    if all(name in record.columns for name in names):
+        return dict(record.columns)
+    texts = dict.fromkeys(names, "") | {names[0]: record.context}
+    return texts | {names[-1]: f"{texts[names[-1]]} {record.stem}".strip()}
 
 
 def _are_shorter_after_a_space(words: list[str], tokenize: TextTokenizer) -> bool:
