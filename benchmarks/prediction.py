@@ -3,13 +3,13 @@
 import tempfile
 from argparse import Namespace
 from functools import partial
+from itertools import batched
 
 import torch
 import transformers
 
 from benchmarks.harness import best_rate, hardware, in_fresh_process, race, rate, sample
 from hf_mcqa import Predictor, Question
-from hf_mcqa.data.store import chunks
 from hf_mcqa.tasks.building import load_model, open_source
 from hf_mcqa.tasks.options import ModelOptions
 
@@ -22,7 +22,7 @@ def padded_loop(setup: Namespace, batch_sizes: tuple[int, ...] = ()) -> float:
 
     @torch.inference_mode()
     def answer(questions: list[Question], batch_size: int) -> None:
-        for batch in chunks(questions, batch_size):
+        for batch in batched(questions, batch_size):
             first = [f"{q.context} {q.stem}".strip() for q in batch for _ in q.choices]
             second = [choice for question in batch for choice in question.choices]
             inputs = tokenizer(first, second, padding=True, truncation=True, max_length=512, return_tensors="pt")

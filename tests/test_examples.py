@@ -12,7 +12,7 @@ from accelerate.commands.config.config_args import load_config_from_file
 from hf_mcqa import Question
 from hf_mcqa.batching.tokens import TextTokenizer
 from hf_mcqa.pet import load_task
-from hf_mcqa.pet.patterns import PatternTask
+from hf_mcqa.tasks.pattern import PatternTask
 
 from tiny import SAMPLE, write_questions
 
@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[1]
 PRINTED = {
     "commonsenseqa_albert": r"'runs': 2, 'n': 2, 'accuracy': [01]\.\d",
     "jcommonsenseqa_vat": r"scores \d+\.\d points (above|below)",
-    "pet_own_task": r"(?s)\| final classifier +\|[ |]+\d+\.\d.*'score': 0\.\d",
+    "pet_own_task": r"(?s)\| final classifier +\|[ |]+\d+\.\d.*probabilities=\[0\.\d",
     "small_decoder": r"(?s)five shots \{'accuracy': [01]\.\d.*log-likelihoods: \[-\d",
     "toeic_attention": r"\{'accuracy': [01]\.\d+, .*'n': [1-9]",
 }

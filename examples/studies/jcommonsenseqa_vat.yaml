@@ -14,4 +14,4 @@ common:
   num_train_epochs: 2
 settings:
   plain:
-  vat: {vat_eps: 1, vat_xi: 10, vat_alpha: 0.1, vat_symmetric: false}
+  vat: {vat_eps: 1, vat_scale: absolute, vat_xi: 10, vat_alpha: 0.1, vat_symmetric: false}

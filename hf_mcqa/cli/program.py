@@ -1,7 +1,6 @@
 """Picks the command, and keeps standard output for its results and standard error for everything else."""
 
 import argparse
-import atexit
 import gc
 import io
 import logging
@@ -73,10 +72,9 @@ def main(words: Sequence[str] | None = None) -> None:
 
 
 def _spare_collections() -> None:
-    """Python searches all objects for cycles again and again while torch is imported, and again at exit, which takes a
-    quarter of a short command's time. Young objects are searched as usual."""
+    """Python searches all objects for cycles again and again while torch is imported, which slows a short command.
+    Young objects are searched as usual. Freezing all objects at exit would save more, but Triton then reports leaks."""
     gc.set_threshold(*gc.get_threshold()[:2], _YOUNG_SEARCHES_TO_A_FULL_ONE)
-    atexit.register(gc.freeze)
 
 
 def _log_to_stderr() -> None:

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from hf_mcqa.data.options import FileOptions
 from hf_mcqa.data.rows import reading
@@ -12,7 +12,6 @@ from hf_mcqa.options import suggestion
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-Schema = TypeVar("Schema", bound="BaseModel")
 SETTINGS_SUFFIXES = (".json", ".yaml", ".yml")
 #: The version of task and study files. One with no `format` key is version 1.
 FORMAT = 1
@@ -35,7 +34,7 @@ def read_settings(path: Path) -> dict[str, Any]:
     return settings
 
 
-def read_validated(path: Path, schema: type[Schema]) -> Schema:
+def read_validated[Schema: BaseModel](path: Path, schema: type[Schema]) -> Schema:
     """A settings file as the pydantic model `schema`, or a message about its first mistake."""
     from pydantic import ValidationError
 

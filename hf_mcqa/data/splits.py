@@ -7,12 +7,13 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import batched
 
 import numpy as np
 
 from hf_mcqa.data.blanks import UNNUMBERED_KINDS, split_at_blanks
 from hf_mcqa.data.question import Question
-from hf_mcqa.data.store import QuestionSet, chunks
+from hf_mcqa.data.store import QuestionSet
 from hf_mcqa.errors import DataError, SettingsError
 
 logger = logging.getLogger(__name__)
@@ -96,13 +97,13 @@ def _digests(questions: Iterable[Question]) -> np.ndarray:
     """Each question's `Digests`. A `QuestionSet` keeps them."""
     if isinstance(questions, QuestionSet) and questions.digests is not None:
         return questions.digests
-    table = np.fromiter((row for chunk in chunks(questions, 1_024) for row in _digest_chunk(chunk)), Digests)
+    table = np.fromiter((row for chunk in batched(questions, 1_024) for row in _digest_chunk(chunk)), Digests)
     if isinstance(questions, QuestionSet):
         questions.digests = table
     return table
 
 
-def _digest_chunk(questions: list[Question]) -> Iterable[tuple[int, int, bool]]:
+def _digest_chunk(questions: Sequence[Question]) -> Iterable[tuple[int, int, bool]]:
     """Each question's `Digests`. All their texts are made plain as one, which is several times quicker."""
     joined = _BETWEEN_QUESTIONS.join(map(_as_one_text, questions))
     plain = "".join(_FULL_STOP.sub("", unicodedata.normalize("NFKC", joined).casefold()).split())

@@ -7,13 +7,11 @@ import pickle
 import tempfile
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 from hf_mcqa.data.account import Account
 from hf_mcqa.data.question import Question
 
-T = TypeVar("T")
 NO_LABEL = -1
 _encode_json = json.JSONEncoder(default=str, check_circular=False).encode
 
@@ -95,9 +93,3 @@ def fingerprint(rows: Iterable[Any]) -> str:
     for row in rows:
         digest.update(_encode_json(row.to_dict() if isinstance(row, Question) else row).encode())
     return digest.hexdigest()[:16]
-
-
-def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    iterator = iter(items)
-    while chunk := list(islice(iterator, size)):
-        yield chunk

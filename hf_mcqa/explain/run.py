@@ -4,12 +4,11 @@ import logging
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import batched, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from hf_mcqa.data import Question, Source
-from hf_mcqa.data.store import chunks
 from hf_mcqa.data.writing import check_output, write_text
 from hf_mcqa.errors import SettingsError
 from hf_mcqa.explain.attention import attention_maps
@@ -89,7 +88,7 @@ def _cards(answered: _Answered, most: int) -> Iterator[dict[str, Any]]:
     predictor, questions, answers = answered
     model, collator = predictor.model, predictor.collator
     has_a_view_each = model.task.has_a_view_each
-    for chunk in chunks(zip(predictor.prepare(questions), answers, strict=True), min(most, 32)):
+    for chunk in batched(zip(predictor.prepare(questions), answers, strict=True), min(most, 32)):
         wanted = []
         for row, example in enumerate(collator.encode([question for question, _ in chunk])):
             question, answer = chunk[row]
@@ -97,7 +96,7 @@ def _cards(answered: _Answered, most: int) -> Iterator[dict[str, Any]]:
             wanted += [(row, c, model.task.view(model, example, c)) for c in dict.fromkeys(shown) if c is not None]
         views = defaultdict(list)
         width = max(len(view.tokens.ids) for _, _, view in wanted)
-        for group in chunks(wanted, max(1, _WEIGHTS_A_HEAD // width**2)):
+        for group in batched(wanted, max(1, _WEIGHTS_A_HEAD // width**2)):
             with predictor.engine.running(), explaining_out_of_memory(SettingsError, LESS_MEMORY):
                 maps = attention_maps(model, [view for _, _, view in group], collator.batcher.pad_id)
             for (row, choice, view), attention in zip(group, maps, strict=True):

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from operator import itemgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -39,9 +39,9 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 #: A model's name or folder, a model in memory, or a `Predictor`.
-Model: TypeAlias = "str | os.PathLike[str] | PreTrainedModel | Predictor"
-Models: TypeAlias = "Model | Sequence[Model] | None"
-Tokenizer: TypeAlias = "PreTrainedTokenizerBase | None"
+type Model = str | os.PathLike[str] | PreTrainedModel | Predictor
+type Models = Model | Sequence[Model] | None
+type Tokenizer = PreTrainedTokenizerBase | None
 
 
 class Share(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import pairwise
+from itertools import batched, pairwise
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,6 @@ from hf_mcqa.batching.examples import Example, Part, Tokens, first_slots
 from hf_mcqa.batching.packing import round_up
 from hf_mcqa.batching.prefix_trees import fold_together
 from hf_mcqa.batching.tokens import Ids
-from hf_mcqa.data.store import chunks
 from hf_mcqa.errors import SettingsError
 from hf_mcqa.modeling.decoders import remember
 from hf_mcqa.modeling.devices import explaining_out_of_memory
@@ -54,7 +53,7 @@ class Engine:
 
     def stream(self, questions: Iterable[Any]) -> Iterator[tuple[Any, Scored, Example]]:
         """Each question with its choices' scores and its example, in order."""
-        for chunk in chunks(questions, _QUESTIONS_IN_MEMORY):
+        for chunk in batched(questions, _QUESTIONS_IN_MEMORY):
             with explaining_out_of_memory(SettingsError, LESS_MEMORY):
                 examples = self.collator.encode(chunk)
                 outcomes = self.answer(examples)

@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import permutations
+from itertools import batched, permutations
 from pathlib import Path
 from textwrap import indent
 
@@ -17,7 +17,6 @@ from hf_mcqa.data.classification import RecordForm
 from hf_mcqa.data.form_guessing import read_as_records_if_need_be
 from hf_mcqa.data.loading import read_quietly
 from hf_mcqa.data.splits import count_overlap, digests
-from hf_mcqa.data.store import chunks
 from hf_mcqa.data.writing import replacing
 from hf_mcqa.inference.options import PredictOptions
 from hf_mcqa.runs.model_folder import find_saved_settings, record_form
@@ -100,7 +99,7 @@ def _inspect(name: str, questions: QuestionSet, options: PredictOptions) -> Insp
     task = resolve_task(kind, options, source.saved_settings).fit(source.config, questions, trains=True)
     task = task.gather(options, source.name, questions)
     uncut, tokenize = replace(task, max_seq_length=_NO_LIMIT), TextTokenizer(source.tokenizer())
-    examples = (example for chunk in chunks(questions, 512) for example in uncut.encode(chunk, tokenize))
+    examples = (example for chunk in batched(questions, 512) for example in uncut.encode(chunk, tokenize))
     lengths = np.array([max(tokens.length for tokens in example.sequences) for example in examples])
     ids = [[[question.id for question in group] for group in found] for found in (repeated, conflicts)]
     return Inspection(name, questions, lengths, task.max_seq_length, source.name, *ids)

@@ -3,13 +3,13 @@
 import os
 import tempfile
 from collections.abc import Iterator
+from itertools import batched
 from pathlib import Path
 
 from tqdm import tqdm
 
 from hf_mcqa.data.corpus import corpus_files, read_lines, split_sentences
 from hf_mcqa.data.options import FileOptions
-from hf_mcqa.data.store import chunks
 from hf_mcqa.data.writing import check_apart, write_json
 from hf_mcqa.errors import DataError, SettingsError
 from hf_mcqa.knowledge.index import FORMAT, INDEX_FILE, SentenceIndex, shard_folder
@@ -46,7 +46,7 @@ def run_index(
     # Built aside, so that a failure leaves the old index as it was.
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".indexing-") as scratch:
         stream = tqdm(read_corpus(Path(corpus).expanduser(), options or FileOptions()), unit=" sentences", delay=1)
-        for chunk in chunks(stream, shard_size):
+        for chunk in batched(stream, shard_size):
             write_shard(shard_folder(Path(scratch), shards), chunk, to_terms)
             sentences, shards = sentences + len(chunk), shards + 1
         if not sentences:

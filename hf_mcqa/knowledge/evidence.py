@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import batched
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
 from hf_mcqa.data import Question, ReadOptions, Source, load_questions
-from hf_mcqa.data.store import chunks
 from hf_mcqa.errors import SettingsError
 from hf_mcqa.options import Options, option
 
@@ -52,7 +52,7 @@ def require_evidence(questions: Iterable[Question], model: str) -> None:
 
 
 def with_evidence(questions: Iterable[Question], index: "SentenceIndex", count: int | None) -> Iterator[Question]:
-    for chunk in chunks(questions, 256):
+    for chunk in batched(questions, 256):
         found = index.search([(q.stem, q.choices) for q in chunk], count or DEFAULT_EVIDENCE_COUNT)
         yield from (replace(question, evidence=evidence) for question, evidence in zip(chunk, found, strict=True))
 

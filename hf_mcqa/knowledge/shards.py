@@ -7,6 +7,7 @@
 The IDF is left out of `weights` and applied at search time, from the counts of all shards.
 """
 
+from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -28,7 +29,7 @@ def frequency_factor(counts: np.ndarray, relative_lengths: np.ndarray) -> np.nda
     return counts / (counts + _K1 * (1 - _B + _B * relative_lengths))
 
 
-def write_shard(folder: Path, sentences: list[str], to_terms: Terms) -> None:
+def write_shard(folder: Path, sentences: Sequence[str], to_terms: Terms) -> None:
     documents = [to_terms(sentence) for sentence in sentences]
     lengths = np.array(list(map(len, documents)))
     # Term 0 is in no sentence, and keeps the table from being empty.

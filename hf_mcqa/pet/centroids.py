@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import batched
 from typing import Self
 
 import numpy as np
@@ -10,7 +11,6 @@ from accelerate.utils import send_to_device
 
 from hf_mcqa.batching.collator import Collator
 from hf_mcqa.data import Question
-from hf_mcqa.data.store import chunks
 from hf_mcqa.modeling.model import ChoiceModel
 from hf_mcqa.modeling.speedups import speed_up
 from hf_mcqa.pet.guessing import spaced
@@ -42,7 +42,7 @@ class Centroids:
         vectors = {}
         with torch.no_grad(), speed_up(model.requires_grad_(False)):
             for name, questions in (sets | {"names": [Question(spaced(label), classes) for label in classes]}).items():
-                batches = (send_to_device(collator(chunk), device) for chunk in chunks(questions, _BATCH))
+                batches = (send_to_device(collator(chunk), device) for chunk in batched(questions, _BATCH))
                 parts = [sentence_vectors(model, batch).cpu().numpy() for batch in batches]
                 vectors[name] = np.concatenate([np.zeros((0, model.config.hidden_size), np.float32), *parts])
         return cls(model_name, classes, vectors, np.array([question.label for question in sets["labelled"]], int))

@@ -4,6 +4,7 @@ import math
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,6 @@ from hf_mcqa.batching.tokens import TextTokenizer
 from hf_mcqa.data import ReadOptions
 from hf_mcqa.data.corpus import split_sentences
 from hf_mcqa.data.loading import Labels
-from hf_mcqa.data.store import chunks
 from hf_mcqa.tasks.masked_lm import MaskedLmTask
 
 
@@ -24,7 +24,7 @@ def fill_blocks(lines: Iterable[str], tokenize: TextTokenizer, max_length: int) 
     room = max_length - tokenize.single.size
     separator = tokenize.single.specials[1][:1]
     block = array("i")
-    for chunk in chunks(_sentences(lines), 1_024):
+    for chunk in batched(_sentences(lines), 1_024):
         ids = tokenize(chunk)
         for sentence in chunk:
             if not sentence and block and tuple(block[-1:]) != separator and len(block) < room:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ from transformers import EvalPrediction
 
 from hf_mcqa.batching.batches import Batch
 from hf_mcqa.batching.collator import NO_LABEL, Collator
-from hf_mcqa.data.store import chunks
 from hf_mcqa.errors import SettingsError, TrainingError
 from hf_mcqa.inference.engine import Engine
 from hf_mcqa.modeling.devices import explaining_out_of_memory
@@ -96,7 +96,7 @@ class EvaluatingTrainer(CheckpointingTrainer):
         """Each question's probabilities and its label, with no word to the callbacks. Every process answers all."""
         probabilities, labels = [], []
         self.model.eval()
-        for chunk in chunks(questions, self.args.eval_batch_size):
+        for chunk in batched(questions, self.args.eval_batch_size):
             scores, batch = self.score_batch(_with_questions(self.data_collator, chunk))
             rows = zip(scores.softmax(-1).tolist(), batch["choice_mask"].sum(-1).tolist(), strict=True)
             probabilities += [row[:choices] for row, choices in rows]

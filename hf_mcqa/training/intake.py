@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,6 @@ from hf_mcqa.batching.collator import Collator
 from hf_mcqa.batching.flaws import Flaws
 from hf_mcqa.data import QuestionSet
 from hf_mcqa.data.splits import report_overlap
-from hf_mcqa.data.store import chunks
 from hf_mcqa.knowledge.evidence import check_reads_evidence, open_index, require_evidence, with_evidence
 from hf_mcqa.modeling.model import ChoiceModel
 from hf_mcqa.runs.model_folder import read_saved_settings, read_trained_on
@@ -87,7 +87,7 @@ class Intake:
             sizes = enumerate(questions.sizes)
             indices = [index for index, size in sizes if index < _ALWAYS_SURVEYED or size > task.max_seq_length]
         flaws, truncated = Flaws(), set()
-        for chunk in chunks(indices, 512):
+        for chunk in batched(indices, 512):
             surveyed = [questions[index] for index in chunk]
             for index, question, example in zip(chunk, surveyed, self._collator.encode(surveyed), strict=True):
                 flaws.add(question, example)

@@ -4,7 +4,7 @@ import copy
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
@@ -23,7 +23,7 @@ from hf_mcqa.tasks.defaults import model_to_train
 from hf_mcqa.training.options import TrainOptions
 
 #: A name, a folder, a stock transformers model, one of ours, or None for the one that the options name.
-GivenModel: TypeAlias = str | os.PathLike[str] | PreTrainedModel | None
+type GivenModel = str | os.PathLike[str] | PreTrainedModel | None
 
 
 class Prepared(NamedTuple):
