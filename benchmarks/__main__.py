@@ -3,7 +3,7 @@
 import argparse
 from importlib import import_module
 
-SUITES = "accuracy training prediction cloze decoders features retrieval memory speedups gpu".split()
+SUITES = "accuracy audit training prediction cloze decoders features retrieval memory speedups gpu".split()
 
 
 def main() -> None:

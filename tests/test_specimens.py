@@ -29,9 +29,10 @@ def expected(request, tmp_path):
 
 
 def assert_holds(now, then):
-    """Everything in `then` is in `now`, which may have more keys. What counts as collapsed is today's judgement."""
+    """Everything in `then` is in `now`, which may have more keys. What counts as collapsed is today's judgement, and
+    intervals now end where an accuracy must."""
     if isinstance(then, dict):
-        for key in then.keys() - {"collapsed", "conclusion"}:
+        for key in then.keys() - {"collapsed", "conclusion", "interval", "difference_interval"}:
             assert_holds(now[key], then[key])
     elif isinstance(then, list):
         for ours, theirs in zip(now, then, strict=True):

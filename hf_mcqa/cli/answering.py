@@ -1,4 +1,4 @@
-"""The commands that answer questions with a model: evaluate, predict and explain."""
+"""The commands that answer questions with a model: evaluate, predict, audit and explain."""
 
 from argparse import Namespace
 from collections.abc import Iterator
@@ -9,9 +9,9 @@ from hf_mcqa.inference import run_evaluate, run_predict
 from hf_mcqa.inference.options import PredictOptions
 
 
-def _add_models(parser: Parser) -> None:
+def _add_models(parser: Parser, use: str = "Several are averaged. Default: one that suits the questions.") -> None:
     parser.add_options(PredictOptions)
-    help = "A run's folder or a Hub name; several are averaged. Default: one that suits the questions."
+    help = f"A run's folder or a Hub name. {use}"
     parser.add_argument("--model_name_or_path", dest="models", nargs="+", metavar="MODEL", help=help)
 
 
@@ -37,6 +37,19 @@ def predict(flags: Namespace) -> Iterator[str]:
     options = PredictOptions.pick(flags)
     for answer in run_predict(flags.models, flags.test_file, options, *output, with_scores=flags.with_scores):
         yield json_line(answer.to_dict(flags.with_scores))
+
+
+def audit_flags(parser: Parser) -> None:
+    parser.add_argument("file", metavar="FILE", help="Questions with their keys.")
+    parser.add_output_file("Write here: .jsonl, or .csv, .tsv or .xlsx with your own columns kept.")
+    _add_models(parser, "Each gives an opinion. Default: a masked LM and a decoder for the questions' language.")
+
+
+def audit(flags: Namespace) -> Iterator[str]:
+    from hf_mcqa.audit import run_audit
+
+    result = run_audit(flags.file, flags.models, PredictOptions.pick(flags), flags.output_file, flags.overwrite)
+    return (json_line(finding.to_dict()) for finding in ([] if flags.output_file else result.findings))
 
 
 def explain_flags(parser: Parser) -> None:

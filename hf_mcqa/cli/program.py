@@ -19,6 +19,7 @@ COMMANDS = {
     "train": ("training", "fine-tune a model on multiple-choice or cloze questions"),
     "evaluate": ("answering", "score a trained model, or a plain masked LM"),
     "predict": ("answering", "answer questions"),
+    "audit": ("answering", "find wrong keys and other faults in a bank of questions"),
     "convert": ("files", "show how a file is read"),
     "inspect": ("files", "counts, label balance, duplicates and token lengths"),
     "explain": ("answering", "write a page that shows where the model looked"),

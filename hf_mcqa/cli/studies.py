@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hf_mcqa.cli.parser import Parser
+from hf_mcqa.data import ReadOptions
 from hf_mcqa.data.writing import json_line
 from hf_mcqa.errors import TrainingError
+from hf_mcqa.inference.options import PredictOptions
 from hf_mcqa.inference.output import check_predictions_file, write_plain_answers
 from hf_mcqa.runs.answers import COMBINATIONS
 
@@ -19,14 +21,15 @@ def _add_runs(parser: Parser, help: str) -> None:
 def study_flags(parser: Parser) -> None:
     parser.add_argument("file", metavar="STUDY.yaml", help="The study. Flags of `train` after it apply to every run.")
     parser.add_argument("--output_dir", metavar="FOLDER", help="Default: the file's, else runs/ and the file's name.")
-    parser.add_argument("--seeds", type=int, metavar="N", help="Use only the first N of the file's seeds.")
+    parser.add_argument("--seeds", type=int, metavar="N", help="Run so many seeds, in place of the file's number.")
+    parser.add_argument("--keep_weights", action="store_true", help="Keep each run's model, not only its answers.")
     parser.takes_trainer_flags()
 
 
 def study(flags: Namespace) -> Iterator[str]:
     from hf_mcqa.study import report, run_study
 
-    if result := run_study(flags.file, flags.output_dir, flags.other_words, flags.seeds):
+    if result := run_study(flags.file, flags.output_dir, flags.other_words, flags.seeds, flags.keep_weights):
         yield report.as_text(result)
         if result["failures"]:
             raise TrainingError("Some runs failed. The same command tries them again, and keeps the others.")
@@ -35,12 +38,14 @@ def study(flags: Namespace) -> Iterator[str]:
 def compare_flags(parser: Parser) -> None:
     _add_runs(parser, "The first is the baseline.")
     parser.add_argument("--json", action="store_true", help="Print the report as JSON.")
+    parser.add_argument("--validation_file", metavar="FILE", help="Score the runs, or any models, afresh on this file.")
+    parser.add_options(ReadOptions)
 
 
 def compare(flags: Namespace) -> Iterator[str]:
     from hf_mcqa.study import report, run_compare
 
-    result = run_compare(flags.runs, flags.split)
+    result = run_compare(flags.runs, flags.split, flags.validation_file, PredictOptions.pick(flags))
     yield json_line(result) if flags.json else report.as_text(result)
 
 

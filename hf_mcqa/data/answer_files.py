@@ -74,7 +74,7 @@ def _read_pairs(path: Path, options: ReadOptions) -> list[tuple[str, Any]]:
         with open_text(path, options, newline="") as file:
             rows = list(read_delimited(path, file, shape))
     pairs = []
-    for place, cells, fault in rows:
+    for place, cells, fault, _ in rows:
         answers, ids = (usually(part, tuple(cells)) for part in ("answer", "id"))
         if fault or not answers:
             raise DataError(f"{place}: {fault or 'found no answer'}.")

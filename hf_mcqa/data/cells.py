@@ -11,12 +11,20 @@ _NO_BREAK = "\N{NO-BREAK SPACE}"
 Line = tuple[int, list[Any]]
 
 
+class SheetPlace(NamedTuple):
+    title: str
+    #: The numbers of the last row before the data, and of this one.
+    header_row: int
+    number: int
+
+
 class Row(NamedTuple):
     #: Where it stands, for messages: "quiz.csv, row 7".
     place: str
     cells: Mapping[str, Any]
     #: Why the row can hold no question, if its format already shows that.
     fault: str = ""
+    in_sheet: SheetPlace | None = None
 
 
 class Unreadable(str):

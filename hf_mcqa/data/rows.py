@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from hf_mcqa.data.cells import Row
-from hf_mcqa.data.moodle import is_aiken, is_gift, read_aiken, read_gift
 from hf_mcqa.data.nesting import Unnester
 from hf_mcqa.data.options import FileOptions, ReadOptions
 from hf_mcqa.data.tables import TableShape, read_delimited, read_workbook
@@ -81,6 +80,8 @@ def _format(path: Path, options: FileOptions) -> str:
         start = file.read(_TELLING_CHARACTERS).lstrip()
     if _JSON_START.match(start):
         return ".json"
+    from hf_mcqa.data.moodle import is_aiken, is_gift  # compiling its patterns would slow every command's start
+
     return ".aiken" if is_aiken(start) else ".gift" if is_gift(start) else ".txt"
 
 
@@ -95,6 +96,8 @@ def _read_file(path: Path, suffix: str, options: ReadOptions, shape: TableShape,
             for place, value in _parquet_values(path) if suffix == ".parquet" else json_values(path, options):
                 yield from unnester.rows(value, place)
         elif suffix in (".aiken", ".gift"):
+            from hf_mcqa.data.moodle import read_aiken, read_gift
+
             with open_text(path, options) as file:
                 yield from (read_aiken if suffix == ".aiken" else read_gift)(path, file)
         else:

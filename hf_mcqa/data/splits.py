@@ -5,7 +5,7 @@ import logging
 import random
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import batched
 
@@ -32,6 +32,18 @@ def digests(questions: Iterable[Question] | None) -> np.ndarray:
     """A number for each question, equal for those that differ only in case, width, spacing, sentence punctuation or
     the order of their choices. Models store these, so they must not change."""
     return _digests(questions or ())["question"]
+
+
+def repeated(questions: Sequence[Question]) -> list[list[int]]:
+    """The indices of each group of questions that are the same."""
+    groups = defaultdict(list)
+    for index, digest in enumerate(digests(questions).tolist()):
+        groups[digest].append(index)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def have_conflicting_keys(same: Iterable[Question]) -> bool:
+    return len({_plain(question.answer) for question in same if question.answer is not None}) > 1
 
 
 def count_overlap(questions: Iterable[Question], others: Iterable[Question]) -> int:
@@ -105,14 +117,18 @@ def _digests(questions: Iterable[Question]) -> np.ndarray:
 
 def _digest_chunk(questions: Sequence[Question]) -> Iterable[tuple[int, int, bool]]:
     """Each question's `Digests`. All their texts are made plain as one, which is several times quicker."""
-    joined = _BETWEEN_QUESTIONS.join(map(_as_one_text, questions))
-    plain = "".join(_FULL_STOP.sub("", unicodedata.normalize("NFKC", joined).casefold()).split())
-    for mark in ",?!。、":
-        plain = plain.replace(mark, "")
+    plain = _plain(_BETWEEN_QUESTIONS.join(map(_as_one_text, questions)))
     for question, text in zip(questions, plain.encode().split(_BETWEEN_QUESTIONS.encode()), strict=True):
         context, stem, _ = text.split(_BETWEEN_PARTS.encode(), 2)
         whole = int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), signed=True)
         yield whole, hash(context if question.context else stem), not question.context and question.blank is None
+
+
+def _plain(text: str) -> str:
+    plain = "".join(_FULL_STOP.sub("", unicodedata.normalize("NFKC", text).casefold()).split())
+    for mark in ",?!。、":
+        plain = plain.replace(mark, "")
+    return plain
 
 
 def _as_one_text(question: Question) -> str:

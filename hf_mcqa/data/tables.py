@@ -9,7 +9,7 @@ from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any, Protocol, TextIO
 
-from hf_mcqa.data.cells import Line, Row, is_filled
+from hf_mcqa.data.cells import Line, Row, SheetPlace, is_filled
 from hf_mcqa.data.names import numbered_choices, one_line, position_name
 from hf_mcqa.data.question import MAX_CHARACTERS
 from hf_mcqa.errors import DataError
@@ -61,7 +61,7 @@ def read_delimited(path: Path, file: TextIO, shape: TableShape) -> Iterator[Row]
     for find in (_find_header, _find_headless_start):
         for delimiter in likeliest:
             if found := find(tops[delimiter], shape):
-                yield from _named_rows(str(path), lines(delimiter), *found)
+                yield from (row for _, row in _named_rows(str(path), lines(delimiter), *found))
                 return
     raise _no_header(path, tops[likeliest[0]], shape)
 
@@ -79,8 +79,9 @@ def read_workbook(path: Path, name: str | None, shape: TableShape) -> Iterator[R
         raise DataError(f"{path} has data on several sheets ({', '.join(tables)}). Choose one with --sheet.")
     [(title, (header_row, names))] = tables.items()
     lines = ((number, cells + [""] * (len(names) - len(cells))) for number, cells in sheets[title])
-    # Nothing shifts a workbook's cells, so one beyond the last name is a remark and no fault.
-    yield from (row._replace(fault="") for row in _named_rows(f"{path}, sheet {title}", lines, header_row, names))
+    for number, row in _named_rows(f"{path}, sheet {title}", lines, header_row, names):
+        # Nothing shifts a workbook's cells, so one beyond the last name is a remark and no fault.
+        yield row._replace(fault="", in_sheet=SheetPlace(title, header_row, number))
 
 
 def _top(lines: Iterable[Line]) -> list[Line]:
@@ -118,7 +119,7 @@ def _find_headless_start(top: list[Line], shape: TableShape) -> Line | None:
     return None
 
 
-def _named_rows(source: str, lines: Iterable[Line], header_row: int, header: list[str]) -> Iterator[Row]:
+def _named_rows(source: str, lines: Iterable[Line], header_row: int, header: list[str]) -> Iterator[tuple[int, Row]]:
     if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
         raise DataError(f"{source}, row {header_row}: the header names the column {repeated[0]!r} twice.")
     width = max(index for index, name in enumerate(header, 1) if name)
@@ -136,7 +137,7 @@ def _named_rows(source: str, lines: Iterable[Line], header_row: int, header: lis
                     f"it has {len(cells)} cells where the table has {width} columns. A cell is missing, a column has "
                     "no name, or a cell holds the delimiter without quotation marks around it"
                 )
-        yield Row(f"{source}, row {number}", named, fault)
+        yield number, Row(f"{source}, row {number}", named, fault)
 
 
 def _no_header(path: Path, top: list[Line], shape: TableShape) -> DataError:

@@ -110,17 +110,24 @@ def _inert(cell: Any) -> Any:
     return f"'{cell}" if is_formula else cell
 
 
+def workbook_text(text: str) -> str:
+    """`text` as a workbook's cell can hold it."""
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+
+    if len(text) > _XLSX_CELL_LIMIT:
+        raise DataError(f"An .xlsx cell holds {_XLSX_CELL_LIMIT:,} characters at most. Write a .csv file instead.")
+    return ILLEGAL_CHARACTERS_RE.sub(" ", text)
+
+
 def _write_workbook(path: Path, rows: Iterable[Sequence[Any]]) -> None:
     from openpyxl import Workbook
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+    from openpyxl.cell.cell import WriteOnlyCell
 
     workbook = Workbook(write_only=True)
     sheet = workbook.create_sheet("Answers")
 
     def as_text(value: str) -> Any:
-        if len(value) > _XLSX_CELL_LIMIT:
-            raise DataError(f"An .xlsx cell holds {_XLSX_CELL_LIMIT:,} characters at most. Write a .csv file instead.")
-        cell = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(" ", value))
+        cell = WriteOnlyCell(sheet, workbook_text(value))
         cell.data_type = "s"
         return cell
 

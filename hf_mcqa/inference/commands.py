@@ -16,10 +16,12 @@ from hf_mcqa.data import Question, QuestionSet, Source, load_questions
 from hf_mcqa.data.classification import RecordForm
 from hf_mcqa.data.loading import Labels
 from hf_mcqa.data.splits import digests
-from hf_mcqa.data.writing import TABLE_SUFFIXES, as_paths, write_table
+from hf_mcqa.data.writing import TABLE_SUFFIXES, as_paths
 from hf_mcqa.inference.options import PredictOptions
-from hf_mcqa.inference.output import answer_sheet, check_predictions_file, with_unanswered, write_plain_answers
-from hf_mcqa.runs.answers import Answer, Unanswered, combine
+from hf_mcqa.inference.output import check_predictions_file, with_unanswered, write_answer_sheet, write_plain_answers
+from hf_mcqa.inference.sheets import sheet_for
+from hf_mcqa.runs import calibration
+from hf_mcqa.runs.answers import Answer, Reply, combine
 from hf_mcqa.runs.model_folder import (
     find_saved_settings,
     model_files,
@@ -28,7 +30,7 @@ from hf_mcqa.runs.model_folder import (
     record_form,
 )
 from hf_mcqa.runs.record import RUN_FILE
-from hf_mcqa.runs.verdict import wilson_interval
+from hf_mcqa.runs.verdict import chance_of, wilson_interval
 from hf_mcqa.tasks.defaults import models_to_answer
 
 if TYPE_CHECKING:
@@ -55,13 +57,13 @@ class Share(NamedTuple):
 def run_evaluate(
     models: Models, validation: Source, options: PredictOptions | None = None, tokenizer: Tokenizer = None
 ) -> dict[str, Any]:
-    """Accuracy, overall and by confidence. A decoder also gets `acc` and `acc_norm`, and a PET classifier its task's
-    metric and groups."""
+    """Accuracy, and how far the probabilities can be trusted. A decoder also gets `acc` and `acc_norm`, and a PET
+    classifier its task's metric and groups."""
     options = options or PredictOptions()
     models, questions = read_for(models, validation, options, "required")
     for model in models:
-        _report_trained_on(model, questions)
-    answers = _answers(models, questions, options, tokenizer)
+        report_trained_on(model, questions)
+    answers = answers_of(models, questions, options, tokenizer)
     rows = []
     right_by_rule: dict[str, list[bool]] = defaultdict(list)
     for question, answer in zip(questions, answers, strict=True):
@@ -70,18 +72,24 @@ def run_evaluate(
             right_by_rule[rule].append(choice == question.label)
     predictions, labels, confidences, truncated = map(np.array, zip(*rows, strict=True))
 
-    from hf_mcqa.runs.metrics import accuracy_by_confidence, score_task
+    from hf_mcqa.runs.metrics import score_task
 
-    results = score_task(questions, predictions, _form(models, options))
+    results = score_task(questions, predictions, form_of(models, options))
     results["accuracy_interval"] = wilson_interval(results["accuracy"], len(questions))
     for rule, hits in right_by_rule.items():
         if len(hits) == len(questions):
             share = sum(hits) / len(hits)
             results |= {rule: share, f"{rule}_interval": wilson_interval(share, len(hits))}
+    hits = predictions == labels
+    if options.min_probability:
+        results["answered"] = calibration.above(options.min_probability, confidences, hits)
     return results | {
+        "chance": chance_of(questions),
+        "calibration_error": calibration.calibration_error(confidences, hits),
         "n": len(questions),
         "truncated": int(truncated.sum()),
-        "by_confidence": accuracy_by_confidence(confidences, predictions == labels),
+        "by_confidence": calibration.accuracy_by_confidence(confidences, hits),
+        "by_coverage": calibration.accuracy_by_coverage(confidences, hits),
     }
 
 
@@ -94,26 +102,33 @@ def run_predict(
     overwrite: bool = False,
     tokenizer: Tokenizer = None,
     with_scores: bool = False,
-) -> Iterator[Answer | Unanswered]:
+) -> Iterator[Reply]:
     """The answers in input order, with one for every row; with several models, by their mean probability. With an
     `output_file` they are written there instead, in the form its name asks for, and `with_scores` if asked."""
     options = options or PredictOptions()
-    inputs = [test, options.index, options.shots_file, options.answers_for(test)]
-    for folder in as_paths(_as_list(models, options)):
-        inputs += [*model_files(folder), folder / RUN_FILE]
-    path = check_predictions_file(output_file, output_format, overwrite, inputs)
+    path = check_predictions_file(output_file, output_format, overwrite, inputs_of(models, test, options))
     is_sheet = path is not None and path.suffix.lower() in TABLE_SUFFIXES and output_format == "full"
     models, questions = read_for(
         models, test, replace(options, skip_invalid_rows=True), "wanted" if is_sheet else "ignored"
     )
-    answers = _answers(models, questions, options, tokenizer)
+    answers = answers_of(models, questions, options, tokenizer)
+    if path and is_sheet:
+        sheet = sheet_for(questions, test, options, form_of(models, options))
+        write_answer_sheet(path, questions, sheet, answers, options.min_probability, with_scores)
+        return iter(())
+    replies = with_unanswered((answer.if_sure(options.min_probability) for answer in answers), questions)
     if path is None:
-        return with_unanswered(answers, questions)
-    if is_sheet:
-        write_table(path, answer_sheet(questions, answers, test, options, _form(models, options), with_scores))
-    else:
-        write_plain_answers(path, output_format, with_unanswered(answers, questions), with_scores)
+        return replies
+    write_plain_answers(path, output_format, replies, with_scores)
     return iter(())
+
+
+def inputs_of(models: Models, source: Source, options: PredictOptions) -> list[object]:
+    """All that answering reads, and so no output may replace."""
+    inputs: list[object] = [source, options.index, options.shots_file, options.answers_for(source)]
+    for folder in as_paths(_as_list(models, options)):
+        inputs += [*model_files(folder), folder / RUN_FILE]
+    return inputs
 
 
 def read_for(
@@ -121,7 +136,7 @@ def read_for(
 ) -> tuple[list[Model], QuestionSet]:
     """The models that are named, and `source` as the first reads it. None is loaded, so a bad file fails fast."""
     models = _as_list(models, options)
-    questions = load_questions(source, options, labels=labels, form=_form(models, options))
+    questions = load_questions(source, options, labels=labels, form=form_of(models, options))
     return models, questions
 
 
@@ -156,7 +171,7 @@ def _as_list(models: Models, options: PredictOptions) -> list[Model]:
     return [str(Path(name).expanduser()) if isinstance(name, str) and name[:1] == "~" else name for name in names]
 
 
-def _form(models: list[Model], options: PredictOptions) -> RecordForm | None:
+def form_of(models: list[Model], options: PredictOptions) -> RecordForm | None:
     if not models:
         return None
     model = models[0]
@@ -168,13 +183,13 @@ def _form(models: list[Model], options: PredictOptions) -> RecordForm | None:
     return record_form(getattr(model, "notes", saved))
 
 
-def _report_trained_on(model: Model, questions: Sequence[Question]) -> None:
+def report_trained_on(model: Model, questions: Sequence[Question]) -> None:
     trained_on = read_trained_on(model) if isinstance(model, str) else getattr(model, "trained_on", ())
     if len(trained_on) and (count := np.isin(digests(questions), trained_on).sum()):
         logger.warning("The model was trained on %d of these %d questions.", count, len(questions))
 
 
-def _answers(
+def answers_of(
     models: list[Model], questions: QuestionSet, options: PredictOptions, tokenizer: Tokenizer
 ) -> Iterator[Answer]:
     from tqdm import tqdm

@@ -1,7 +1,7 @@
 """`hf-mcqa inspect`: what was understood of some files, and what to know before training on them."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import batched, permutations
@@ -16,7 +16,7 @@ from hf_mcqa.data.blanks import has_blank
 from hf_mcqa.data.classification import RecordForm
 from hf_mcqa.data.form_guessing import read_as_records_if_need_be
 from hf_mcqa.data.loading import read_quietly
-from hf_mcqa.data.splits import count_overlap, digests
+from hf_mcqa.data.splits import count_overlap, have_conflicting_keys, repeated
 from hf_mcqa.data.writing import replacing
 from hf_mcqa.inference.options import PredictOptions
 from hf_mcqa.runs.model_folder import find_saved_settings, record_form
@@ -88,11 +88,8 @@ def run_inspect(
 
 
 def _inspect(name: str, questions: QuestionSet, options: PredictOptions) -> Inspection:
-    groups = defaultdict(list)
-    for index, digest in enumerate(digests(questions).tolist()):
-        groups[digest].append(index)
-    repeated = [[questions[index] for index in group] for group in groups.values() if len(group) > 1]
-    conflicts = [group for group in repeated if len({question.answer for question in group} - {None}) > 1]
+    groups = [[questions[index] for index in group] for group in repeated(questions)]
+    conflicts = list(filter(have_conflicting_keys, groups))
 
     source = open_source(options.model_name_or_path or model_to_train(questions, options), options)
     kind = task_classes(source, options)[0]
@@ -101,7 +98,7 @@ def _inspect(name: str, questions: QuestionSet, options: PredictOptions) -> Insp
     uncut, tokenize = replace(task, max_seq_length=_NO_LIMIT), TextTokenizer(source.tokenizer())
     examples = (example for chunk in batched(questions, 512) for example in uncut.encode(chunk, tokenize))
     lengths = np.array([max(tokens.length for tokens in example.sequences) for example in examples])
-    ids = [[[question.id for question in group] for group in found] for found in (repeated, conflicts)]
+    ids = [[[question.id for question in group] for group in found] for found in (groups, conflicts)]
     return Inspection(name, questions, lengths, task.max_seq_length, source.name, *ids)
 
 

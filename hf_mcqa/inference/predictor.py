@@ -19,7 +19,7 @@ from hf_mcqa.knowledge.evidence import open_index, require_evidence, with_eviden
 from hf_mcqa.modeling.devices import explaining_out_of_memory, find_device, find_dtype, needs_few_shapes
 from hf_mcqa.modeling.model import ChoiceModel
 from hf_mcqa.modeling.speedups import cast_for_answering
-from hf_mcqa.runs.answers import Answer
+from hf_mcqa.runs.answers import Abstention, Answer
 from hf_mcqa.runs.model_folder import record_form
 from hf_mcqa.tasks.borrowing import snapshot
 from hf_mcqa.tasks.building import load_model, open_source
@@ -84,12 +84,12 @@ class Predictor:
 
     def _take_over(self, model: ChoiceModel, tokenizer: PreTrainedTokenizerBase, options: PredictOptions) -> None:
         self.options, self.model = options, model
-        self.form = record_form(model.notes)
+        self.form, self.temperature = record_form(model.notes), model.temperature
         self.index = open_index(options, model.task)
         self.engine = answering_engine(model, tokenizer, options)
         self.collator = self.engine.collator
 
-    def predict(self, questions: Source | Question | Mapping[str, Any] | Sequence[str]) -> list[Answer]:
+    def predict(self, questions: Source | Question | Mapping[str, Any] | Sequence[str]) -> list[Answer | Abstention]:
         """One answer for each question, in order. Takes a path, a data set, a list, or a single question; and for a
         PET classifier also plain texts, one or a list."""
         source: Any = [questions] if isinstance(questions, Question | Mapping) else questions
@@ -97,14 +97,15 @@ class Predictor:
             source = [source]
         if self.form and isinstance(source, list | tuple):
             source = [self.form.record(item) if isinstance(item, str) else item for item in source]
-        return list(self.stream(load_questions(source, self.options, labels="ignored", form=self.form)))
+        answers = self.stream(load_questions(source, self.options, labels="ignored", form=self.form))
+        return [answer.if_sure(self.options.min_probability) for answer in answers]
 
     def stream(self, questions: Sequence[Question]) -> Iterator[Answer]:
-        """Like `predict`, in the same memory however many questions there are."""
+        """Like `predict`, in the same memory however many questions there are. It never abstains."""
         flaws = Flaws()
         for question, (scores, by_rule), example in self.engine.stream(self.prepare(questions)):
             flaws.add(question, example)
-            yield Answer.from_scores(question, scores, bool(example.cut), example.unspelled, by_rule)
+            yield Answer.from_scores(question, scores, bool(example.cut), example.unspelled, by_rule, self.temperature)
         flaws.report("Prediction", len(questions))
 
     def prepare(self, questions: Sequence[Question]) -> Iterable[Question]:

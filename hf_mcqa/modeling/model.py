@@ -9,6 +9,7 @@ from transformers import PreTrainedModel
 from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.modeling_outputs import MultipleChoiceModelOutput
 
+from hf_mcqa.data.store import fingerprint
 from hf_mcqa.errors import ModelError
 from hf_mcqa.modeling import saving
 from hf_mcqa.modeling.adapters import Base, has_adapter
@@ -20,7 +21,7 @@ from hf_mcqa.runs.model_folder import read_trained_on
 
 #: The score of a choice that a question does not have. Finite, so that 0 * its log-probability is 0.
 ABSENT = -1e9
-_NOTES = ("form", "uses_evidence", "evidence_count")
+_NOTES = ("form", "uses_evidence", "evidence_count", "calibration")
 
 
 class ChoiceModel(PreTrainedModel):
@@ -90,6 +91,19 @@ class ChoiceModel(PreTrainedModel):
     @property
     def is_safe_in_fp16(self) -> bool:
         return bool(self.runner.architecture and self.runner.architecture.is_safe_in_fp16)
+
+    @property
+    def temperature(self) -> float:
+        """What its scores are divided by, to give calibrated probabilities. It holds only for the rule and the prompt
+        that it was fitted with."""
+        calibration = self.notes.get("calibration", {})
+        return calibration["temperature"] if calibration.get("settings") == self._scoring_digest() else 1.0
+
+    def calibrate(self, temperature: float) -> None:
+        self.notes["calibration"] = {"temperature": temperature, "settings": self._scoring_digest()}
+
+    def _scoring_digest(self) -> str:
+        return fingerprint(item for item in sorted(self.task.saved_settings().items()) if item[0] != "max_seq_length")
 
     def forward(
         self, labels: Tensor | None = None, perturbation: Tensor | None = None, masked_lm: bool = False, **batch: Any

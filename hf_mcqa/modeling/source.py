@@ -25,6 +25,7 @@ from hf_mcqa.runs.model_folder import (
     read_model_json,
     read_saved_settings,
 )
+from hf_mcqa.runs.record import RUN_FILE
 
 
 class NoMaskedLmHead(ModelError):
@@ -59,6 +60,8 @@ class ModelSource:
                     f"{name} is an adapter, and the model under it is not found. Say where that is now, as "
                     f"base_model_name_or_path in its {DECODER_ADAPTER_CONFIG}."
                 )
+        if stored and Path(name, RUN_FILE).exists() and not any(Path(name).glob("model*.safetensors")):
+            raise ModelError(f"The run {name} has no weights. A study keeps them only with --keep_weights.")
         with self._loading():
             self.config = transformers.AutoConfig.from_pretrained(self._stock, **self._stock_hub)
         if self._adapter and not is_decoder(self.config):

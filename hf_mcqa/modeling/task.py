@@ -28,9 +28,9 @@ Rescore = Callable[[list[Example]], list[np.ndarray]]
 _SAMPLE_SIZE = 200
 
 
-def sample_of(questions: Sequence[Any]) -> list[Any]:
+def sample_of(questions: Sequence[Any], most: int = _SAMPLE_SIZE) -> list[Any]:
     """Enough of `questions`, evenly spaced, to tell what they are like."""
-    return [questions[index] for index in range(0, len(questions), len(questions) // _SAMPLE_SIZE + 1)]
+    return [questions[index] for index in range(0, len(questions), len(questions) // most + 1)]
 
 
 def require_tokens(question: Question, choices: list[Ids]) -> None:

@@ -11,7 +11,7 @@ from hf_mcqa.data.classification import RecordForm
 from hf_mcqa.data.loading import read_quietly
 from hf_mcqa.data.names import usually
 from hf_mcqa.data.writing import write_table
-from hf_mcqa.inference.output import sheet_for, with_added_names
+from hf_mcqa.inference.sheets import sheet_for, with_added_names
 from hf_mcqa.runs.answers import Answer, question_key
 
 

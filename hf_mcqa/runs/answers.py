@@ -28,7 +28,7 @@ class Answer:
     prediction: int
     choice: str
     probabilities: list[float]
-    #: The model's scores before the softmax.
+    #: The model's scores, before its temperature and the softmax.
     scores: list[float]
     #: Whether the question had to be shortened.
     truncated: bool = False
@@ -47,14 +47,23 @@ class Answer:
         truncated: bool = False,
         unspelled: tuple[int, ...] = (),
         by_rule: Mapping[str, int] | None = None,
+        temperature: float = 1.0,
     ) -> "Answer":
         values = np.asarray(scores[: len(question.choices)], dtype=np.float64)
         if not np.isfinite(values).all():
             raise ModelError(f"The model's scores for question {question.id} are not finite. Try --dtype float32.")
         best = int(values.argmax())
-        choice, probabilities = question.choices[best], softmax(values).tolist()
+        choice, probabilities = question.choices[best], softmax(values / temperature).tolist()
         key = question_key(question)
         return cls(question.id, best, choice, probabilities, values.tolist(), truncated, unspelled, by_rule or {}, key)
+
+    @property
+    def ranking(self) -> list[int]:
+        """The choices' indices, the likeliest first."""
+        return sorted(range(len(self.probabilities)), key=lambda choice: -self.probabilities[choice])
+
+    def if_sure(self, min_probability: float) -> "Answer | Abstention":
+        return self if max(self.probabilities) >= min_probability else Abstention(self)
 
     def to_dict(self, with_scores: bool = False) -> dict[str, Any]:
         row = {
@@ -70,6 +79,26 @@ class Answer:
 
 
 @dataclass(frozen=True, slots=True)
+class Abstention:
+    """Stands in for an answer whose probability is below --min_probability."""
+
+    withheld: Answer
+    prediction: None = None
+    choice: None = None
+
+    @property
+    def id(self) -> str:
+        return self.withheld.id
+
+    @property
+    def probabilities(self) -> list[float]:
+        return self.withheld.probabilities
+
+    def to_dict(self, with_scores: bool = False) -> dict[str, Any]:
+        return self.withheld.to_dict(with_scores) | {"prediction": None, "choice": None}
+
+
+@dataclass(frozen=True, slots=True)
 class Unanswered:
     """Keeps the place, among the answers, of a row that holds no usable question."""
 
@@ -80,6 +109,9 @@ class Unanswered:
 
     def to_dict(self, with_scores: bool = False) -> dict[str, Any]:
         return {"id": self.id, "prediction": None, "choice": None, "probabilities": [], "error": self.error}
+
+
+type Reply = Answer | Abstention | Unanswered
 
 
 def question_key(question: Question) -> str:
@@ -139,11 +171,13 @@ def predictions_file(folder: Path, split: str) -> Path:
 
 
 def write_predictions(folder: Path, split: str, questions: Iterable[Question], answers: Iterable[Answer]) -> None:
-    rows = (
-        answer.to_dict() | {"label": q.label, "choices": list(q.choices), "key": question_key(q)}
-        for q, answer in zip(questions, answers, strict=True)
-    )
+    rows = (prediction_row(question, answer) for question, answer in zip(questions, answers, strict=True))
     write_json_lines(predictions_file(folder, split), rows)
+
+
+def prediction_row(question: Question, answer: Answer) -> dict[str, Any]:
+    asked = {"label": question.label, "question": question.stem, "choices": list(question.choices)}
+    return answer.to_dict() | asked | {"key": question_key(question)}
 
 
 def read_results(folder: Path) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 import datasets
@@ -11,8 +10,6 @@ import numpy as np
 
 from hf_mcqa.data import Question
 from hf_mcqa.data.classification import RecordForm
-
-_CONFIDENCE_EDGES = (0.0, 0.5, 0.7, 0.9, 0.99, 1.0)
 
 
 class ChoiceMetrics(evaluate.Metric):
@@ -49,13 +46,3 @@ def score_task(questions: Sequence[Question], predictions: np.ndarray, form: Rec
             of_group = score_predictions(predictions[rows], labels[rows], wants_f1)
             scores["groups"][str(group)] = of_group | {"n": int(rows.sum())}
     return scores
-
-
-def accuracy_by_confidence(confidences: np.ndarray, hits: np.ndarray) -> list[dict[str, Any]]:
-    """How far the best choice's probability can be trusted."""
-    bins = np.digitize(confidences, _CONFIDENCE_EDGES[1:-1])
-    return [
-        {"from": low, "to": high, "n": int((bins == index).sum()), "accuracy": float(hits[bins == index].mean())}
-        for index, (low, high) in enumerate(pairwise(_CONFIDENCE_EDGES))
-        if (bins == index).any()
-    ]

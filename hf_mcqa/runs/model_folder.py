@@ -69,6 +69,12 @@ def network_files(folder: Path) -> list[Path]:
     return _matching(folder, _NETWORK_FILES)
 
 
+def remove_weights(folder: Path) -> None:
+    """Remove a model's large files. Its settings stay, for later runs of the same study to follow."""
+    for file in _matching(folder, ["model*.safetensors", "model.safetensors.index.json"]):
+        file.unlink()
+
+
 def _matching(folder: Path, patterns: list[str]) -> list[Path]:
     return [file for pattern in patterns for file in sorted(folder.glob(pattern))]
 

@@ -23,7 +23,7 @@ def judge(
 
     It has been `trained_on` so many of them, and `chose_model` says that they picked its checkpoint.
     """
-    count, chance = len(questions), _chance(questions)
+    count, chance = len(questions), chance_of(questions)
     results: dict[str, Any] = {}
     for name, share in zip(_SCORES.values(), (chance, float(before.mean()), float(after.mean())), strict=True):
         results |= {name: share, f"{name}_interval": wilson_interval(share, count)}
@@ -76,7 +76,7 @@ def gain_interval(before: np.ndarray, after: np.ndarray) -> tuple[float, float]:
     return max(won - lost - margin, -1.0), min(won - lost + margin, 1.0)
 
 
-def _chance(questions: Sequence[Question]) -> float:
+def chance_of(questions: Sequence[Question]) -> float:
     """What guessing gets. Where every question has the same choices, the guess is the commonest answer."""
     if len(questions) > 1 and len({frozenset(question.choices) for question in questions}) == 1:
         return max(Counter(question.answer for question in questions).values()) / len(questions)

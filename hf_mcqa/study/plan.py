@@ -37,11 +37,14 @@ class Plan:
         return self.output_dir / re.sub(r"[^\w.=+-]+|^\.", "_", setting) / f"seed-{seed}"
 
 
-def read_plan(path: Path, output_dir: str | None = None, most_seeds: int | None = None) -> Plan:
+def read_plan(path: Path, output_dir: str | None = None, seed_count: int | None = None) -> Plan:
+    """With a `seed_count`, the file's seeds are cut short, or go on with the next numbers."""
     file = read_validated(path, _Schema)
     seeds = list(range(1, file.seeds + 1)) if isinstance(file.seeds, int) else file.seeds
     if len(set(seeds)) < len(seeds):
         raise SettingsError(f"{path}: `seeds` lists a seed twice.")
+    if seed_count:
+        seeds = [*seeds, *range(max(seeds) + 1, max(seeds) + seed_count)][:seed_count]
     settings = {}
     for (name, flags), values in product((file.settings or {"": {}}).items(), product(*file.grid.values())):
         point = dict(zip(file.grid, values, strict=True))
@@ -53,7 +56,7 @@ def read_plan(path: Path, output_dir: str | None = None, most_seeds: int | None 
     if baseline not in settings:
         raise SettingsError(f"{path}: `baseline` must be one of: {', '.join(settings)}.")
     folder = Path(output_dir or file.output_dir or DEFAULT_PARENT / path.stem).expanduser()
-    plan = Plan(folder, seeds[:most_seeds], {baseline: settings[baseline]} | settings)
+    plan = Plan(folder, seeds, {baseline: settings[baseline]} | settings)
     if len({plan.folder(name, 0) for name in settings}) < len(settings):
         raise SettingsError(f"{path}: two settings' names differ only in punctuation, so they would share a folder.")
     return plan

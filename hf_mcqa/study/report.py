@@ -1,24 +1,45 @@
-"""A comparison as a table, as JSON and as a page."""
+"""A comparison as text, and as a folder of files for a paper."""
 
 import base64
-import io
 import json
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from hf_mcqa.data.writing import markdown_table, render_template, write_json, write_text
+from hf_mcqa.data.writing import markdown_table, render_template, replacing, write_json, write_table, write_text
 from hf_mcqa.errors import SettingsError
 from hf_mcqa.study.comparison import TESTS
+from hf_mcqa.study.runs import Run
 
-_HEADER = ["setting", "runs", "mean", "sd", "95% interval", "difference", "95% interval", "Student", "Welch", "paired"]
-_LEGEND = "Accuracy (%) on {:,} questions. Student's p is one-sided, the others two-sided; all have Holm's correction."
+#: The table's columns, and what they mean.
+_COLUMNS = {
+    "setting": "",
+    "runs": "",
+    "mean": "Accuracy in percent, over the runs",
+    "sd": "Its standard deviation from seed to seed",
+    "95% interval": "Where the mean over all seeds probably lies",
+    "difference": "Points above the first setting",
+    "its interval": "Welch's 95% interval for that",
+    "Student": "p, one-sided: is it better, given the spread over seeds?",
+    "Welch": "p, two-sided: does it differ, given that spread?",
+    "by question": "p, paired over questions: would it differ on others?",
+    "by seed": "p, paired over runs with the same seed",
+}
+_CORRECTION = "Every p has Holm's correction for the number of settings."
+_FIGURES = ("scores", "learning_curves")
+_FILES = ["report.json", "report.html", "report.csv", "report.tex"]
+_FILES += [f"{figure}.{kind}" for figure in _FIGURES for kind in ("png", "pdf")]
+_LATEX = {character: f"\\{character}" for character in "&%$#_{}"}
+_LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "[": "{[}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+_DISAGREEMENTS_SHOWN, _TEXT_SHOWN = 20, 100
 
 
 def rows(report: dict[str, Any]) -> list[list[str]]:
     def points(value: Any, sign: str = "") -> str:
         if isinstance(value, list):
             return " to ".join(points(bound, sign) for bound in value)
-        return "" if value is None else f"{100 * value:{sign}.1f}"
+        return "" if value is None else f"{100 * value:{sign}z.1f}"
 
     def runs(setting: dict[str, Any]) -> str:
         count, collapsed = len(setting["scores"]), len(setting["collapsed"])
@@ -34,52 +55,85 @@ def rows(report: dict[str, Any]) -> list[list[str]]:
         ]
         for setting in report["settings"]
     ]
-    return [_HEADER, *body]
+    return [list(_COLUMNS), *body]
+
+
+def background(report: dict[str, Any]) -> list[str]:
+    """Sentences on what was compared, and on what."""
+    lines = [f"{name.capitalize()}: {value}." for name, value in report["about"].items()]
+    lines.append(f"Scored on {report['questions']:,} questions, where chance is {report['chance']:.1%}.")
+    for setting in report["settings"]:
+        if setting.get("changes"):
+            changes = ", ".join(f"{name} {value}".strip() for name, value in setting["changes"].items())
+            lines.append(f"{setting['name']} has: {changes}.")
+    return lines + [f"Failed: {failure}" for failure in report["failures"]]
 
 
 def as_text(report: dict[str, Any]) -> str:
-    failures = "".join(f"Failed: {failure}\n" for failure in report["failures"])
-    return (
-        f"{markdown_table(rows(report))}\n{_LEGEND.format(report['questions'])}\n{failures}\n{report['conclusion']}\n"
-    )
+    legend = [*(f"{name}: {meaning}" for name, meaning in _COLUMNS.items() if meaning), _CORRECTION]
+    parts = [
+        report["conclusion"],
+        "\n".join(background(report)),
+        markdown_table(rows(report)).rstrip(),
+        "\n".join(legend),
+    ]
+    return "\n\n".join([*parts, *_disagreements(report)]) + "\n"
+
+
+def _disagreements(report: dict[str, Any]) -> Iterator[str]:
+    if listed := report.get("disagreements"):
+        more = f" The first {_DISAGREEMENTS_SHOWN} follow; --json gives all." * (len(listed) > _DISAGREEMENTS_SHOWN)
+        yield f"They answer {len(listed):,} questions differently.{more}"
+        table = [["id", "question", "key", *(setting["name"] for setting in report["settings"])]]
+        for row in listed[:_DISAGREEMENTS_SHOWN]:
+            cells = [row["id"], row["question"], row["key"] or "", *row["answers"]]
+            table.append([" ".join(cell.split())[:_TEXT_SHOWN] for cell in cells])
+        yield markdown_table(table).rstrip()
+
+
+def as_latex(report: dict[str, Any]) -> str:
+    """A `tabular` for the booktabs package."""
+    header, *body = (" & ".join(cell.translate(str.maketrans(_LATEX)) for cell in row) + r" \\" for row in rows(report))
+    start = rf"\begin{{tabular}}{{l{'r' * (len(_COLUMNS) - 1)}}}"
+    return "\n".join([start, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
 
 
 def check_report_files(folder: Path) -> None:
     """Refuse a folder in which the report would replace anything but an earlier report."""
     try:
-        is_ours = {"format", "settings", "conclusion"} <= set(json.loads((folder / "report.json").read_bytes()))
+        earlier = dict(json.loads((folder / "report.json").read_bytes()))
     except (OSError, ValueError, TypeError):
-        is_ours = False
-    for file in (folder / "report.json", folder / "report.html"):
-        if file.exists() and not is_ours:
-            raise SettingsError(f"{file} is not a study's report. Move it, or choose another --output_dir.")
+        earlier = {}
+    is_ours = {"format", "settings", "conclusion"} <= earlier.keys()
+    own = earlier.get("files", _FILES[:2]) if is_ours else []  # 0.1.0 wrote only those two
+    for name in _FILES:
+        if (folder / name).exists() and name not in own:
+            raise SettingsError(f"{folder / name} is not a study's report. Move it, or choose another --output_dir.")
 
 
-def write_report(folder: Path, report: dict[str, Any]) -> None:
-    write_json(folder / "report.json", report)
-    parts = {"rows": rows(report), "legend": _LEGEND.format(report["questions"]), "plot": _plot(report["settings"])}
-    write_text(folder / "report.html", render_template(Path(__file__).with_name("report.html"), **report, **parts))
+def write_report(folder: Path, report: dict[str, Any], groups: Mapping[str, list[Run]]) -> None:
+    from hf_mcqa.study.figures import curves_figure, scores_figure  # matplotlib is slow to import
+
+    write_json(folder / "report.json", report | {"files": _FILES})
+    write_table(folder / "report.csv", _plain_rows(report))
+    write_text(folder / "report.tex", as_latex(report))
+    pictures = {}
+    for name, figure in zip(_FIGURES, (scores_figure(report), curves_figure(groups)), strict=True):
+        for kind in ("png", "pdf"):
+            with replacing(folder / f"{name}.{kind}") as scratch:
+                figure.savefig(scratch, dpi=150)
+        pictures[name] = base64.b64encode((folder / f"{name}.png").read_bytes()).decode()
+    parts = {"rows": rows(report), "background": background(report), "columns": _COLUMNS, "correction": _CORRECTION}
+    page = render_template(
+        Path(__file__).with_name("report.html"), conclusion=report["conclusion"], **parts, **pictures
+    )
+    write_text(folder / "report.html", page)
 
 
-def _plot(settings: list[dict[str, Any]]) -> str:
-    """Each run with its setting's interval, and each difference with its own, as a base64 SVG."""
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(10, 1.2 + 0.45 * len(settings)), layout="constrained")
-    scores, differences = figure.subplots(1, 2, sharey=True)
-    for row, setting in enumerate(settings):
-        scores.plot([100 * s for s in setting["scores"]], [row] * len(setting["scores"]), "o", color="C0", alpha=0.4)
-        for axes, centre, interval in (
-            (scores, "mean", "interval"),
-            (differences, "difference", "difference_interval"),
-        ):
-            if centre in setting:
-                margin = setting[interval] and 100 * (setting[interval][1] - setting[centre])
-                axes.errorbar(100 * setting[centre], row, xerr=margin, fmt="D", color="black", capsize=4)
-    scores.set_yticks(range(len(settings)), [setting["name"] for setting in settings], parse_math=False)
-    scores.set(xlabel="accuracy (%)", ylim=(len(settings) - 0.5, -0.5))
-    differences.axvline(0, color="grey", linewidth=1)
-    differences.set_xlabel("difference from the baseline (points)")
-    image = io.BytesIO()
-    figure.savefig(image, format="svg")
-    return base64.b64encode(image.getvalue()).decode()
+def _plain_rows(report: dict[str, Any]) -> Iterator[list[Any]]:
+    """The table with one unrounded number in each cell, for another program."""
+    yield ["setting", "runs", "mean", "sd", "low", "high", "difference", "difference_low", "difference_high", *TESTS]
+    for setting in report["settings"]:
+        interval, of_difference = (setting.get(name) or [None, None] for name in ("interval", "difference_interval"))
+        figures = [setting.get("mean"), setting.get("sd"), *interval, setting.get("difference"), *of_difference]
+        yield [setting["name"], len(setting["scores"]), *figures, *map(setting.get, TESTS)]

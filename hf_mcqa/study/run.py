@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
@@ -16,11 +16,17 @@ from hf_mcqa.data.writing import check_apart, write_text
 from hf_mcqa.errors import Interrupted, SettingsError, TrainingError
 from hf_mcqa.options import as_words
 from hf_mcqa.runs.checkpoints import last_written
+from hf_mcqa.runs.model_folder import remove_weights
 from hf_mcqa.study.comparison import compare
 from hf_mcqa.study.plan import Plan, read_plan
 from hf_mcqa.study.report import check_report_files, write_report
 from hf_mcqa.study.runs import Run, find_runs
+from hf_mcqa.tasks.defaults import model_to_train
 from hf_mcqa.tasks.options import ModelOptions
+
+if TYPE_CHECKING:
+    from hf_mcqa.training import MultipleChoiceArguments
+    from hf_mcqa.training.data import RunData
 
 logger = logging.getLogger(__name__)
 
@@ -34,10 +40,14 @@ _LAUNCHER_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 
 
 def run_study(
-    path: str | os.PathLike[str], output_dir: str | None = None, overrides: Sequence[str] = (), seeds: int | None = None
+    path: str | os.PathLike[str],
+    output_dir: str | None = None,
+    overrides: Sequence[str] = (),
+    seeds: int | None = None,
+    keep_weights: bool = False,
 ) -> dict[str, Any] | None:
-    """Run the study in a file and return its report. `overrides` are command-line flags for every run;
-    `seeds` keeps only so many of the file's.
+    """Run the study in a file and return its report. `overrides` are command-line flags for every run, and `seeds`
+    is a number in place of the file's. A run keeps its answers; its weights only with `keep_weights`.
 
     Under `accelerate launch`, each process takes whole runs on its own device, and only the first returns the report.
     """
@@ -89,7 +99,11 @@ def run_study(
                 _failure_file(folder).unlink(missing_ok=True)
                 try:
                     like = forerunners.get(ModelOptions.pick(args))
-                    run_training(args.changed(seed=seed, output_dir=str(folder)), data, reuse_finished=True, like=like)
+                    own_args = args.changed(seed=seed, output_dir=str(folder))
+                    is_new = not folder_for(own_args, data.identity).is_finished()
+                    run_training(own_args, data, reuse_finished=True, like=like)
+                    if is_new and not keep_weights:
+                        remove_weights(folder)
                 except Interrupted:
                     raise
                 except Exception as error:  # whatever it was, the other runs are still worth having
@@ -98,10 +112,20 @@ def run_study(
         except Timeout:
             continue  # another process has it
         gc.collect()
-    return _report(plan) if is_first else None
+    return _report(plan, _about(*next(iter(prepared.values())))) if is_first else None
 
 
-def _report(plan: Plan) -> dict[str, Any]:
+def _about(args: "MultipleChoiceArguments", data: "RunData") -> dict[str, str]:
+    """The baseline's model and data, in words."""
+    training = ", ".join(map(str, args.options.train_files)) or args.dataset_name or "the packaged sample"
+    return {
+        "model": args.model_name_or_path or model_to_train(data.train or (), args.options),
+        "training data": f"{len(data.train or ()):,} questions of {training}",
+        "validation data": str(args.validation_file or args.dataset_name or f"other questions of {training}"),
+    }
+
+
+def _report(plan: Plan, about: dict[str, str]) -> dict[str, Any]:
     groups: dict[str, list[Run]] = {name: [] for name in plan.settings}
     failures = []
     for name, runs in groups.items():
@@ -113,8 +137,9 @@ def _report(plan: Plan) -> dict[str, Any]:
                     runs += find_runs(folder, "eval")
     if not any(groups.values()):
         raise TrainingError(f"Every run failed. The first: {failures[0]}")
-    report = compare(groups, failures)
-    write_report(plan.output_dir, report)
+    report = compare(groups, failures, about)
+    write_report(plan.output_dir, report, groups)
+    logger.info("The report is %s, with its table and figures beside it.", plan.output_dir / "report.html")
     return report
 
 

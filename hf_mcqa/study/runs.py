@@ -3,14 +3,18 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hf_mcqa.data import Question
+from hf_mcqa.data import Question, Source
 from hf_mcqa.errors import DataError, SettingsError
-from hf_mcqa.runs.answers import COMBINATIONS, Answer, combine, have_collapsed, read_predictions
+from hf_mcqa.inference.commands import answers_of, read_for, report_trained_on
+from hf_mcqa.inference.options import PredictOptions
+from hf_mcqa.runs.answers import COMBINATIONS, Answer, combine, have_collapsed, prediction_row, read_predictions
+from hf_mcqa.runs.identity import Identity
 from hf_mcqa.runs.record import RUN_FILE, read_run
 
 
@@ -19,6 +23,11 @@ class Run:
     folder: Path
     #: The lines of its predictions file.
     rows: list[dict[str, Any]]
+
+    @cached_property
+    def identity(self) -> Identity:
+        record = read_run(self.folder)
+        return record.identity if record else {}
 
     @property
     def hits(self) -> np.ndarray:
@@ -31,15 +40,30 @@ class Run:
 
 def find_runs(path: str | Path, split: str) -> list[Run]:
     """The run in a folder, or the runs in its subfolders, such as one setting of a study."""
-    path = Path(path).expanduser()
-    folders = [path] if read_run(path) else sorted(file.parent for file in path.glob(f"[!.]*/{RUN_FILE}"))
+    folders = _finished_folders(Path(path).expanduser())
     if not folders:
         raise DataError(f"{path} holds no run.")
+    return [Run(folder, read_predictions(folder, split)) for folder in folders]
+
+
+def score_afresh(name: str, source: Source, options: PredictOptions) -> list[Run]:
+    """The answers to `source` of the runs in the folder `name`, or else of the model of that name."""
+    runs = []
+    for model in list(map(str, _finished_folders(Path(name).expanduser()))) or [name]:
+        models, questions = read_for(model, source, options, "required")
+        report_trained_on(models[0], questions)
+        answers = answers_of(models, questions, options, None)
+        runs.append(Run(Path(model), [prediction_row(*pair) for pair in zip(questions, answers, strict=True)]))
+    return runs
+
+
+def _finished_folders(path: Path) -> list[Path]:
+    folders = [path] if read_run(path) else sorted(file.parent for file in path.glob(f"[!.]*/{RUN_FILE}"))
     for folder in folders:
         record = read_run(folder)
         if record is None or record.status == "started":
             raise DataError(f"{folder} has not finished.")
-    return [Run(folder, read_predictions(folder, split)) for folder in folders]
+    return folders
 
 
 def align(runs: Sequence[Run]) -> None:

@@ -37,6 +37,12 @@ def masked_lm_for(texts: Sequence[str]) -> str:
     return MODELS[are_japanese(texts), False]
 
 
+def unlike_models(questions: Sequence[Question]) -> list[str]:
+    """A masked LM and a decoder, which seldom make the same mistake."""
+    is_japanese = are_japanese(list(map(whole_text, islice(questions, 100))))
+    return [MODELS[is_japanese, decodes] for decodes in (False, True)]
+
+
 def models_to_answer(questions: Sequence[Question], options: TaskOptions) -> dict[str, list[int]]:
     """Each model with the indices of its questions: a masked LM for short words in a blank, a decoder for the rest."""
     has_kana = any(KANA.search(whole_text(question)) for question in questions)

@@ -19,10 +19,14 @@ from hf_mcqa.inference.engine import Engine
 from hf_mcqa.modeling.devices import explaining_out_of_memory
 from hf_mcqa.modeling.model import ABSENT
 from hf_mcqa.modeling.speedups import LASTING_GRADIENTS, speed_up
+from hf_mcqa.modeling.task import sample_of
+from hf_mcqa.runs.calibration import fit_temperature
 from hf_mcqa.training.checkpointing import CheckpointingTrainer
 from hf_mcqa.training.intake import Intake
 from hf_mcqa.training.interruption import outlive_signals
 from hf_mcqa.training.losses import cross_entropy, targets_of
+
+_CALIBRATION_QUESTIONS, _FEWEST_TO_CALIBRATE = 600, 20
 
 
 class EvaluatingTrainer(CheckpointingTrainer):
@@ -102,6 +106,20 @@ class EvaluatingTrainer(CheckpointingTrainer):
             probabilities += [row[:choices] for row, choices in rows]
             labels += [None if label == NO_LABEL else label for label in batch["labels"].tolist()]
         return probabilities, labels
+
+    def calibrate(self) -> None:
+        """Fit the model's temperature on validation questions that it has not been trained on."""
+        model = self.choice_model
+        if not (model.task.has_choices and self.eval_dataset) or isinstance(self.eval_dataset, dict):
+            return
+        sample = sample_of(self.eval_dataset, _CALIBRATION_QUESTIONS)
+        is_seen = np.isin(model.task.digests(sample), model.trained_on)
+        answers = self.sample_answers([question for question, seen in zip(sample, is_seen, strict=True) if not seen])
+        known = [
+            (np.log(np.clip(row, 1e-30, 1)), label) for row, label in zip(*answers, strict=True) if label is not None
+        ]
+        if len(known) >= _FEWEST_TO_CALIBRATE:
+            model.calibrate(fit_temperature(*zip(*known, strict=True)))
 
     def _sum_across_processes(self, values: Tensor) -> Tensor:
         return self.accelerator.reduce(values, "sum") if self.args.world_size > 1 else values

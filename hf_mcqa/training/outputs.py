@@ -64,7 +64,8 @@ def train_and_score(
             seen = int(np.isin(model.task.digests(questions), model.trained_on).sum())
             results |= judge(questions, _hits(before), _hits(output), seen, args.load_best_model_at_end)
         if args.should_save and model.task.has_choices:
-            write_predictions(place.outputs, name, questions, _answers(questions, output.predictions, truncated[name]))
+            answers = _answers(questions, output.predictions, truncated[name], model.temperature)
+            write_predictions(place.outputs, name, questions, answers)
     if args.should_save:
         if data.train:
             start = [{"step": 0, "epoch": 0, **before.metrics}] if before else []
@@ -100,9 +101,11 @@ def _hits(output: PredictionOutput) -> np.ndarray:
     return without_padding(output.predictions).argmax(-1) == output.label_ids
 
 
-def _answers(questions: Sequence[Question], scores: np.ndarray, truncated: set[int]) -> Iterator[Answer]:
+def _answers(
+    questions: Sequence[Question], scores: np.ndarray, truncated: set[int], temperature: float
+) -> Iterator[Answer]:
     for index, (question, row) in enumerate(zip(questions, scores, strict=True)):
-        yield Answer.from_scores(question, row, index in truncated)
+        yield Answer.from_scores(question, row, index in truncated, temperature=temperature)
 
 
 def _plan(trainer: MultipleChoiceTrainer, data: RunData) -> str:

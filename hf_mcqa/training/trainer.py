@@ -219,6 +219,7 @@ class MultipleChoiceTrainer(FollowingTrainer):
             if output is None or self.signals.received:  # even after the last step
                 self._stop_with_checkpoint()
             self._judge_result()
+            self.calibrate()
         if self.signals.received:
             raise Interrupted("Interrupted. Run the same command to finish.", self.signals.received)
         return output
@@ -239,6 +240,7 @@ class MultipleChoiceTrainer(FollowingTrainer):
         args, model = self.args, self.choice_model
         self.data_collator.task = model.task = model.task.for_training()
         self.intake.note_training(checkpoint)
+        model.notes.pop("calibration", None)
         if not self._follows_first_recipe:
             model.notes["recipe"] = RECIPE
         self.dropout = DropoutSeeds(args.device, args.seed, args.process_index)
