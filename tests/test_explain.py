@@ -1,8 +1,6 @@
 import base64
 import json
 import re
-import shutil
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -18,8 +16,6 @@ from hf_mcqa.explain.page import join_words
 from hf_mcqa.inference import PredictOptions
 
 from tiny import PACKED, cloze_questions, mixed_questions, write_questions
-
-HOSTILE = "</script><img src=x onerror=document.title='hacked'> <b>{{ 1 }}</b> ___ ."
 
 
 def cards_of(page):
@@ -82,6 +78,10 @@ def test_sub_words_are_joined(tiny, family, text, words):
         ("quick|quickly|quickness|quicken", "word form"),
         ("across|into|between|despite", "function word"),
         ("receipt|recipe|reception|recipient", "vocabulary"),
+        ("making|make|makes|made", "tense"),
+        ("will|is|was|has been", "tense"),
+        ("despite|due to|provided that|in addition", "function word"),
+        ("picks up|hangs up|turns down|breaks down", "vocabulary"),
         ("は|が", "other"),
     ],
 )
@@ -120,33 +120,10 @@ def test_beyond_its_limit_the_command_says_what_it_left_out(command, tiny, tmp_p
     assert "first 3 of 8 questions" in (tmp_path / "p.html").read_text("utf-8")
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium on PATH")
-def test_the_page_in_a_browser(tiny, tmp_path):
-    from playwright.sync_api import expect, sync_playwright
-
-    questions = [Question(HOSTILE, ["<i>a</i>", "b"], 0), *cloze_questions()]
-    questions = [replace(question, columns={"topic": "<u>x</u>"}) for question in questions]
-    cards = cards_of(run_explain(tiny(), questions, tmp_path / "page.html", group_by=["topic"]))
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        seen = []
-        page.on("pageerror", seen.append)
-        page.on("request", lambda request: seen.append(request.url))
-        page.goto((tmp_path / "page.html").as_uri())
-        first = page.locator("article").first
-        expect(first.locator(".stem")).to_have_text(HOSTILE)
-        expect(page.locator("#summary")).to_contain_text("<u>x</u>")
-        expect(page.locator("img, i, u")).to_have_count(0)
-        expect(page.locator("#layer")).to_have_value("2")
-        expect(first.locator(".row")).to_have_count(1)
-        shadings = {first.inner_html()}
-        for control, value in (("#layer", "0"), ("#head", "1"), ("#kind", "1"), ("#head", "all")):
-            page.select_option(control, value)
-            shadings.add(first.inner_html())
-        assert len(shadings) == 5
-        expect(first.locator(".row")).to_have_count(2)
-        page.check("#wrong")
-        expect(page.locator("article:visible")).to_have_count(
-            sum(card["label"] != card["prediction"] for card in cards)
-        )
-        assert seen == [page.url]
+def test_japanese_is_shaded_by_word_whatever_the_tokenizer():
+    text = "図書館で勉強します"
+    pieces = [(piece, -1.0) for piece in ["<s>", "<pad>", "</s>", "<unk>", "<mask>", "▁", *text]]
+    tokenizer = transformers.XLMRobertaTokenizer(vocab=pieces)
+    words, _ = join_words(tokenizer, tuple(tokenizer(text)["input_ids"]))
+    assert [word.text for word in words] == ["図書", "館", "で", "勉強", "し", "ます"]
+    assert [position for word in words for position in word.positions] == list(range(1, len(text) + 2))

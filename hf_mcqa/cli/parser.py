@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from hf_mcqa.cli.catalogue import COMMANDS
 from hf_mcqa.data.settings_files import SETTINGS_SUFFIXES, read_settings
 from hf_mcqa.flags import FlagParser, with_underscores
 from hf_mcqa.options import as_words
@@ -13,9 +14,19 @@ _INPUTS = ("--train_file", "--validation_file", "--test_file", "--unlabeled_file
 
 
 class Parser(FlagParser):
-    def __init__(self, command: str, summary: str) -> None:
-        super().__init__(f"hf-mcqa {command}", summary)
-        self._trains = False
+    def __init__(self, command: str) -> None:
+        super().__init__(f"hf-mcqa {command}")
+        self._command, self._trains = COMMANDS[command], False
+
+    def format_help(self) -> str:
+        """An example and the main flags come before the long list of all."""
+        _, summary, example, main_flags = self._command
+        brief = self._get_formatter()
+        brief.start_section("main flags")
+        brief.add_arguments(self._option_string_actions[f"--{name}"] for name in main_flags.split())
+        brief.end_section()
+        opening = f"{self.prog}: {summary}\n\n  {self.prog} {example}\n\n{brief.format_help()}"
+        return f"{opening}\n{super().format_help()}"
 
     def add_output_file(self, help: str, flag: str = "--output_file", required: bool = False) -> None:
         self.add_argument(flag, help=help, metavar="FILE", required=required)

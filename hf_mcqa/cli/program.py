@@ -11,26 +11,10 @@ from contextlib import redirect_stdout
 from importlib import import_module
 
 from hf_mcqa import __version__
+from hf_mcqa.cli.catalogue import COMMANDS
 from hf_mcqa.cli.parser import Parser
 from hf_mcqa.errors import McqaError
 
-#: Each command's module and summary. The module has a function of the command's name, and one for its flags.
-COMMANDS = {
-    "train": ("training", "fine-tune a model on multiple-choice or cloze questions"),
-    "evaluate": ("answering", "score a trained model, or a plain masked LM"),
-    "predict": ("answering", "answer questions"),
-    "audit": ("answering", "find wrong keys and other faults in a bank of questions"),
-    "convert": ("files", "show how a file is read"),
-    "inspect": ("files", "counts, label balance, duplicates and token lengths"),
-    "explain": ("answering", "write a page that shows where the model looked"),
-    "pet": ("training", "train a classifier from a few labels, or none, with PET or iPET"),
-    "pretrain": ("training", "continue masked-LM training on your own text"),
-    "study": ("studies", "run several settings over several seeds, and test the differences"),
-    "compare": ("studies", "test the differences between finished runs"),
-    "ensemble": ("studies", "combine finished runs"),
-    "index": ("files", "build a BM25 index from a Wikipedia dump or text files"),
-    "retrieve": ("files", "find the best sentences for each choice"),
-}
 _YOUNG_SEARCHES_TO_A_FULL_ONE = 200
 
 
@@ -38,10 +22,11 @@ def main(words: Sequence[str] | None = None) -> None:
     if words is None:
         words = sys.argv[1:]
         _spare_collections()
+        _keep_bars_out_of_pipes()
     parser = argparse.ArgumentParser(
         "hf-mcqa",
         description="Multiple-choice and cloze questions on Hugging Face's Trainer.",
-        epilog="\n".join(f"  {name:10}{summary}" for name, (_, summary) in COMMANDS.items()),
+        epilog="\n".join(f"  {name:10}{command.summary}" for name, command in COMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=__version__)
@@ -53,9 +38,8 @@ def main(words: Sequence[str] | None = None) -> None:
     if isinstance(results, io.TextIOWrapper):
         results.reconfigure(encoding="utf-8")
     try:
-        module_name, summary = COMMANDS[command]
-        module = import_module(f"hf_mcqa.cli.{module_name}")
-        command_parser = Parser(command, summary)
+        module = import_module(f"hf_mcqa.cli.{COMMANDS[command].module}")
+        command_parser = Parser(command)
         getattr(module, f"{command}_flags")(command_parser)
         flags = command_parser.parse(words[1:])
         with redirect_stdout(sys.stderr):  # Trainer prints its logs
@@ -76,6 +60,13 @@ def _spare_collections() -> None:
     """Python searches all objects for cycles again and again while torch is imported, which slows a short command.
     Young objects are searched as usual. Freezing all objects at exit would save more, but Triton then reports leaks."""
     gc.set_threshold(*gc.get_threshold()[:2], _YOUNG_SEARCHES_TO_A_FULL_ONE)
+
+
+def _keep_bars_out_of_pipes() -> None:
+    """In a log file, each redrawing of a progress bar is a line. The libraries read these when they are imported."""
+    if not sys.stderr.isatty():
+        for name in ("TQDM_DISABLE", "HF_HUB_DISABLE_PROGRESS_BARS"):
+            os.environ.setdefault(name, "1")
 
 
 def _log_to_stderr() -> None:

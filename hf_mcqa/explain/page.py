@@ -4,6 +4,7 @@ import base64
 import html
 import re
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,9 @@ import numpy as np
 from transformers import PreTrainedTokenizerBase
 
 from hf_mcqa.batching.gaps import SPACED_LETTER
+from hf_mcqa.data.japanese import JAPANESE, japanese_words
 from hf_mcqa.data.writing import render_template
+from hf_mcqa.tasks.prompts import KANA
 
 _WITHIN_WORD = re.compile(SPACED_LETTER * 2)
 BLANK, _BAR = "___", "│"
@@ -57,7 +60,23 @@ def join_words(
             groups[-1].append(position)
         else:
             groups.append([position])
-    return [Word(shown(group), group) for group in groups], specials
+    return _in_japanese_words([Word(shown(group), group) for group in groups]), specials
+
+
+def _in_japanese_words(pieces: list[Word]) -> list[Word]:
+    """Join the pieces that MeCab takes for parts of one word. Most tokenizers know no word boundaries in Japanese."""
+    texts = ["".join(piece.text.split()) for piece in pieces]
+    if not KANA.search("".join(texts)):
+        return pieces
+    boundaries = set(accumulate(len(word.text) for word in japanese_words("".join(texts))))
+    words, offset = pieces[:1], len(texts[0])
+    for (before, text), piece in zip(pairwise(texts), pieces[1:], strict=True):
+        if offset not in boundaries and JAPANESE.match(before[-1:]) and JAPANESE.match(text):
+            words[-1] = Word(words[-1].text + text, words[-1].positions + piece.positions)
+        else:
+            words.append(piece)
+        offset += len(text)
+    return words
 
 
 @dataclass(frozen=True)

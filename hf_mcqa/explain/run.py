@@ -81,6 +81,7 @@ def run_explain(
     page = render({"model": name, "source": source, "note": note, "summary": summary, "cards": cards})
     if path:
         write_text(path, page.html)
+        logger.info("Wrote %s. Open it in a browser.", path)
     return page
 
 
@@ -113,6 +114,7 @@ def _cards(answered: _Answered, most: int) -> Iterator[dict[str, Any]]:
             stem = question.stem if question.blank is None else f"Blank {question.blank + 1} of the passage"
             yield answer.to_dict() | {
                 "stem": stem,
+                "kind": model.task.groups(question, collator.tokenize).get("Kind", ""),
                 "choices": question.choices,
                 "label": question.label,
                 "views": views[row],
