@@ -10,7 +10,7 @@ import pytest
 import transformers
 
 from hf_mcqa import ModelError, MultipleChoiceArguments, Predictor, Question, SettingsError, register_pipeline
-from hf_mcqa.cli.program import COMMANDS
+from hf_mcqa.cli.catalogue import COMMANDS
 from hf_mcqa.training.data import load_run_data
 
 from tiny import mixed_questions, write_questions
@@ -31,6 +31,14 @@ sys.exit(bool({{"torch", "transformers"}} & set(sys.modules)))
     assert done.returncode == 0, done.stderr
     assert all(part in done.stdout for part in ("--vat_eps", "nothing can be concluded", "mean_run_accuracy"))
     assert json.loads(done.stdout.splitlines()[-1]).keys() == {"id", "context", "question", "choices", "label"}
+
+
+def test_piped_output_has_no_progress_bars_and_ends_with_the_summary(tiny, questions_file, tmp_path):
+    flags = ["--model_name_or_path", tiny(), "--train_file", questions_file, "--max_steps", "2"]
+    line = [sys.executable, "-m", "hf_mcqa", "train", *flags, "--output_dir", tmp_path / "run"]
+    output = subprocess.run(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=True).stdout
+    assert "%|" not in output
+    assert output.splitlines()[-1].startswith("Saved to")
 
 
 def test_a_run_folder_is_all_that_predict_and_evaluate_need(command, trained_run, questions_file):

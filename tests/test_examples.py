@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import string
 from pathlib import Path
 
@@ -42,6 +43,11 @@ def test_studies(command, tiny, questions_file, facts, file):
     for index in re.findall(r"\bindex: ([\w-]+)", file.read_text()):
         command("index", facts, "--output_dir", index)
     data = ["--train_file", questions_file, "--validation_file", questions_file]
+    if "teacher" in file.read_text():
+        asked = ["--test_file", questions_file, "--with_scores", "--output_file", "teacher.jsonl"]
+        command("predict", "--model_name_or_path", tiny("gpt2"), *asked)
+        Path("data/arc").mkdir(parents=True)
+        shutil.copy(questions_file, "data/arc/ARC-Easy-Train.jsonl")
     outcome = command("study", file, "--seeds", 1, "--model_name_or_path", tiny("albert"), *data, "--max_steps", 1)
     assert outcome.status == 0, outcome.err
     assert "nothing can be concluded" in outcome.out
