@@ -145,11 +145,13 @@ def test_a_spreadsheet_comes_back_with_answers_in_its_own_notation(command, trai
         assert all(cell.data_type != "f" for row in sheet for cell in row)
         written = [list(row) for row in sheet.values]
     assert [row[:6] for row in written] == rows
-    assert written[0][6:] == ["predicted", "probability", "result"]
+    assert written[0][6:] == ["predicted", "probability", "result", "key probability", "runner-up"]
     for row, answer in zip(written[1:], answers, strict=True):
         assert row[6] == marks[answer["prediction"]]
         assert float(row[7]) == pytest.approx(max(answer["probabilities"]), abs=1e-4)
-        assert row[8] == ("right" if row[6] == row[5] else "wrong")
+        assert row[8] == ("same as the key" if row[6] == row[5] else "differs from the key")
+        assert float(row[9]) == pytest.approx(answer["probabilities"][list(marks).index(row[5])], abs=1e-4)
+        assert row[10] == marks[sorted(range(3), key=answer["probabilities"].__getitem__)[1]]
 
 
 def test_nested_questions_become_a_flat_sheet_or_a_leaderboard_file(command, trained_run, questions_file, tmp_path):

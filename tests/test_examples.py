@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[1]
 #: What each notebook's last results look like.
 PRINTED = {
     "commonsenseqa_albert": r"'runs': 2, 'n': 2, 'accuracy': [01]\.\d",
-    "jcommonsenseqa_vat": r"scores \d+\.\d points (above|below)",
+    "jcommonsenseqa_vat": r"scores (\d+\.\d points (above|below)|the same as)",
     "pet_own_task": r"(?s)\| final classifier +\|[ |]+\d+\.\d.*probabilities=\[0\.\d",
     "small_decoder": r"(?s)five shots \{'accuracy': [01]\.\d.*log-likelihoods: \[-\d",
     "toeic_attention": r"\{'accuracy': [01]\.\d+, .*'n': [1-9]",

@@ -77,7 +77,7 @@ def test_vat_equals_the_textbook_computation(trainer_for, scale):
     direction = functional.normalize(gradient.flatten(1), dim=1).view_as(gradient)
     if scale is None:
         embeddings = network.bert.embeddings(batch["input_ids"], batch["token_type_ids"]).detach()
-        direction *= 0.025 * (embeddings * batch["attention_mask"][..., None]).norm(dim=(1, 2), keepdim=True)
+        direction *= 0.02 * (embeddings * batch["attention_mask"][..., None]).norm(dim=(1, 2), keepdim=True)
     expected = functional.nll_loss(clean, batch["labels"]) + 0.3 * divergence(2.0 * direction)
     torch.testing.assert_close(loss_and_gradients(trainer)["loss"], expected.detach())
 

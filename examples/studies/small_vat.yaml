@@ -6,6 +6,7 @@ common:
   validation_file: data/commonsenseqa/dev_rand_split.jsonl
   max_train_samples: 2727
   layout: joint
+  vat_scale: absolute
   freeze_embeddings: true
 settings:
   none:

@@ -123,11 +123,12 @@ def _same_seeds_p_value(group: list[Run], baseline: list[Run]) -> float | None:
 def _verdict(setting: dict[str, Any], baseline: str) -> str:
     """A sentence on one setting. A gain is real only if it stands out from the choice of both seeds and questions."""
     gap = f"{abs(100 * setting['difference']):.1f} points {'below' if setting['difference'] < 0 else 'above'}"
-    if gap.startswith("0.0 "):
-        return f"{setting['name']} scores the same as {baseline}."
-    start = f"{setting['name']} scores {gap} {baseline}"
+    is_tie = gap.startswith("0.0 ")
+    start = f"{setting['name']} scores {'the same as' if is_tie else gap} {baseline}"
     if setting["p_welch"] is None:
         return f"{start}, but without several differing seeds on each side nothing can be concluded."
+    if is_tie:
+        return f"{start}."
     if setting["p_welch"] >= _ALPHA:
         return f"{start}, which the choice of seeds alone could explain."
     if setting["p_paired"] is None or setting["p_paired"] >= _ALPHA:

@@ -21,7 +21,7 @@ _GRADIENT_SCALE = 64.0
 # So much of the last direction is kept, which is all that a sequence with no gradient has.
 _TRACE = 1e-12
 # On the relative scale, --vat_eps 1 is this share of the length of a sequence's embeddings.
-_SHARE = 0.025
+_SHARE = 0.02
 
 
 def sequence_lengths(norms: Tensor, batch: Batch) -> Tensor:
