@@ -117,7 +117,7 @@ def test_labels_that_cannot_be_guessed_are_refused(tmp_path, header, labels, mes
 
 
 def test_a_label_is_read_by_the_words_that_only_it_has(tmp_path, tiny):
-    labels = ["water_issue", "Garden Issue", "issue", "Water_Issue"]
+    labels = ["water_issue", "Garden Issue", "issue", "Water Issue.", "ＩＳＳＵＥ"]
     form = guess_form([write_csv(tmp_path / "t.csv", [["text", "label"], *(["x", n] for n in labels)])], ReadOptions())
     settings = guess_settings(form, False, TextTokenizer(transformers.AutoTokenizer.from_pretrained(tiny())))
     (verbalizer,) = yaml.safe_load(yaml.safe_dump(settings))["verbalizers"]

@@ -1,6 +1,7 @@
 """Records to classify, as questions whose choices are the labels."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -89,10 +90,15 @@ class RecordForm:
         context = parts.pop(0) if self.is_pair and len(parts) > 1 else ""
         id = cell_text(cells.get(_first_present([self.id_column or "id"], cells) or "")) or default_id
         answer = cell_text(cells.get(self.label_column(cells) or ""))
-        if answer not in self.labels:
-            answer = next((label for label in self.labels if label.casefold() == answer.casefold()), answer)
+        if answer and answer not in self.labels:
+            answer = next((label for label in self.labels if plain_label(label) == plain_label(answer)), answer)
         question = Question(" ".join(parts), self.labels, context=context, id=id, columns=texts | group)
         yield question, answer or None
+
+
+def plain_label(label: str) -> str:
+    """A label without the ways in which typing it varies. Other marks may matter, as in "C" and "C++"."""
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().replace("_", " ").rstrip(".。").split())
 
 
 def _first_present(wanted: list[str], names: Iterable[str]) -> str | None:

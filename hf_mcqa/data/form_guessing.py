@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hf_mcqa.data.cells import is_filled
-from hf_mcqa.data.classification import RecordForm
+from hf_mcqa.data.classification import RecordForm, plain_label
 from hf_mcqa.data.loading import read_quietly
 from hf_mcqa.data.names import find_name, one_line, usually
 from hf_mcqa.data.options import ReadOptions, split_names
@@ -68,6 +68,8 @@ def guess_form(files: Sequence[str], options: ReadOptions) -> RecordForm:
     for row in rows:
         for name, cell in row.cells.items():
             columns[name] += [str(cell).strip()] if is_filled(cell) and not isinstance(cell, dict | list) else []
+    if not columns:
+        raise DataError(f"{files[0]} has no rows.")
     try:
         label = _label_column(tuple(columns), options)
         id = _named(options.id_column, columns) or next(iter(usually("record id", tuple(columns))), None)
@@ -110,7 +112,7 @@ def _labels(column: str, cells: list[str]) -> list[str]:
     """Each label in its commonest spelling: "Billing" and "billing" are one."""
     spellings: dict[str, str] = {}
     for label, _ in Counter(cells).most_common():
-        spellings.setdefault(label.casefold(), label)
+        spellings.setdefault(plain_label(label), label)
     labels = sorted(spellings.values())
     if not 2 <= len(labels) <= _MOST_LABELS:
         raise DataError(f"its column {column!r} has {len(labels):,} different labels, and needs 2 to {_MOST_LABELS}")

@@ -49,7 +49,8 @@ def load_pet_data(form: RecordForm | None, args: MultipleChoiceArguments, option
     for name, held_out in (("validation", validation), ("test", test)):
         report_overlap(digests(held_out), digests(labelled), name)
 
-    others = rows.select(sorted(set(range(len(rows))) - set(drawn)))
+    needs_pool = method in ("pet", "ipet") or (method == "patterns" and not validation)
+    others = rows.select(sorted(set(range(len(rows))) - set(drawn)) if needs_pool else [])
     pool = without_held_out(load(args.unlabeled_file, "ignored") or others, [validation, test])
     if not pool and (method == "ipet" or options.pretrain_steps or options.centre_logits):
         raise SettingsError("These settings need unlabelled examples. Name them with --unlabeled_file.")

@@ -35,8 +35,9 @@ class RunData:
     def identity(self) -> dict[str, Any]:
         parts = {field.name: getattr(self, field.name) for field in fields(self)}
         identity = {f"{name} data": fingerprint(part) if part else None for name, part in parts.items()}
-        soft_labels = [list(getattr(question, "soft_label", ())) for question in self.train or ()]
-        return identity | {"soft labels": fingerprint(soft_labels) if any(soft_labels) else None}
+        targets = enumerate(getattr(question, "soft_label", ()) for question in self.train or ())
+        soft_labels = [(index, list(target)) for index, target in targets if len(target)]
+        return identity | {"soft labels": fingerprint(soft_labels) if soft_labels else None}
 
 
 def load_run_data(args: MultipleChoiceArguments) -> RunData:
