@@ -10,7 +10,7 @@ from hf_mcqa.batching.tokens import TextTokenizer
 from hf_mcqa.pet import load_task
 from hf_mcqa.pet.members import Members
 from hf_mcqa.pet.selection import draw_by_label, draw_evenly, pick_teachers, quotas
-from hf_mcqa.runs.answers import read_predictions
+from hf_mcqa.runs.answers import read_predictions, softmax
 from hf_mcqa.tasks.pattern import PatternTask
 
 from tiny import SAMPLE, cloze_questions, mixed_questions, write_questions
@@ -70,10 +70,12 @@ def test_with_the_text_layout_pet_gives_a_stock_classifier_with_label_names(pet,
     pool = list(csv.DictReader((tmp_path / "out/unlabeled_predictions.csv").read_text("utf-8-sig").splitlines()))
     assert (len(pool), pool[0]["text"], {row["predicted"] for row in pool}) == (110, SAMPLE[0].stem, {"place", "thing"})
 
-    answers = command("predict", "--model_name_or_path", "out", "--test_file", "dev.jsonl", "--dtype", "float32").rows
+    asked = ["--test_file", "dev.jsonl", "--dtype", "float32", "--with_scores"]
+    answers = command("predict", "--model_name_or_path", "out", *asked).rows
     stock = transformers.pipeline("text-classification", str(tmp_path / "out"))([q.stem for q in SAMPLE[110:]])
     assert [answer["choice"] for answer in answers] == [result["label"] for result in stock]
-    assert [max(answer["probabilities"]) for answer in answers] == pytest.approx([r["score"] for r in stock], abs=1e-4)
+    uncalibrated = softmax(np.array([answer["scores"] for answer in answers])).max(-1)
+    assert uncalibrated == pytest.approx([result["score"] for result in stock], abs=1e-4)
 
 
 @pytest.mark.parametrize(
