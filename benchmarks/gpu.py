@@ -20,7 +20,7 @@ from hf_mcqa.data.writing import write_json_lines
 
 _QUESTIONS, _BATCH = 3_200, 32
 _SPECIALS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
-_TRAINING = "stock stock-compiled pair default default-eager default-vat default-compiled"
+_TRAINING = "stock stock-compiled pair default pair-graphs default-graphs default-vat-graphs default-graphs-compiled"
 _TESTS = ["tests/test_devices.py", "tests/test_graphs.py"]
 _PREDICTION = "padded default"
 

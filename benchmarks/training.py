@@ -100,10 +100,11 @@ def main(setup: Namespace) -> None:
     if torch.cuda.is_available():
         contenders |= {
             "stock-compiled": partial(stock, torch_compile=True, torch_compile_mode="reduce-overhead"),
-            "default-eager": partial(ours, layout=None, cuda_graphs=False),
-            "pair-compiled": partial(ours, torch_compile=True),
-            "default-compiled": partial(ours, layout=None, torch_compile=True),
+            "pair-graphs": partial(ours, cuda_graphs=True),
+            "pair-graphs-compiled": partial(ours, cuda_graphs=True, torch_compile=True),
+            "default-graphs": partial(ours, layout=None, cuda_graphs=True),
+            "default-graphs-compiled": partial(ours, layout=None, cuda_graphs=True, torch_compile=True),
+            "default-vat-graphs": partial(ours, layout=None, cuda_graphs=True, vat_eps=1.0),
         }
-        ratios += [(name, "stock-compiled") for name in ("pair", "pair-compiled", "default", "default-compiled")]
-        ratios += [("default", "default-eager"), ("default-vat", "stock"), ("default-vat", "stock-compiled")]
+        ratios += [(name, peer) for name in contenders if "graphs" in name for peer in ("stock", "stock-compiled")]
     race(contenders, ratios, setup)

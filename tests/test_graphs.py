@@ -14,7 +14,7 @@ from equalities import DESCENT, assert_same, trained_weights
 from tiny import PACKED, SAMPLE, TREE_DECODERS
 
 FLAGS = DESCENT | {"questions": SAMPLE[:64], "max_steps": 12, "learning_rate": 1e-3, "lr_scheduler_type": "linear"}
-FLAGS |= {"per_device_train_batch_size": 4, "vat_eps": 1.0, "stop_on_collapse": False}
+FLAGS |= {"per_device_train_batch_size": 4, "vat_eps": 1.0, "stop_on_collapse": False, "cuda_graphs": True}
 # With so large an epsilon, Adam does not scale up the rounding errors of gradients that are 0 in theory.
 ADAM = {"optim": "adamw_torch_fused", "adam_epsilon": 1e-3, "max_grad_norm": 0.1, "warmup_steps": 4}
 
@@ -39,22 +39,20 @@ def pretending(trainer_for, monkeypatch):
     return make
 
 
-def test_a_set_up_that_cannot_be_captured_runs_eagerly_and_says_why_if_asked_to(trainer_for, caplog):
-    trainer_for(max_steps=1).train()
-    assert "CUDA graphs" not in caplog.text
+def test_a_set_up_that_cannot_be_captured_runs_eagerly_and_says_why(trainer_for, caplog):
     assert trainer_for(cuda_graphs=True, max_steps=1).train().global_step == 1
     assert "without CUDA graphs: the device is no CUDA GPU" in caplog.text
 
 
 def test_replays_see_new_inputs_and_cleared_gradients(pretending):
     flags = {"gradient_accumulation_steps": 2, "mlm_alpha": 0.1}
-    replayed = pretending(cuda_graphs=True, **flags)
+    replayed = pretending(**flags)
     assert_same(trained_weights(replayed), trained_weights(pretending(cuda_graphs=False, **flags)), 1e-5)
     assert replayed._graphs.replays
 
 
 def test_weights_that_a_callback_thaws_are_trained(pretending):
-    trainers = [pretending(cuda_graphs=wanted, freeze_embeddings=True) for wanted in (None, False)]
+    trainers = [pretending(cuda_graphs=wanted, freeze_embeddings=True) for wanted in (True, False)]
     for trainer in trainers:
         trainer.add_callback(Thaw())
     assert_same(*map(trained_weights, trainers), 1e-5)
@@ -76,7 +74,7 @@ def test_a_step_that_runs_out_of_memory_starts_over_without_graphs(pretending, m
     ("family", "flags"),
     [
         *((family, {}) for family in [*PACKED, *TREE_DECODERS]),
-        ("bert", {"gradient_accumulation_steps": 2, "mlm_alpha": 0.1, "cuda_graphs": True}),
+        ("bert", {"gradient_accumulation_steps": 2, "mlm_alpha": 0.1}),
         ("bert", {"use_peft": True, "vat_xi": 1.0}),
         ("bert", {"layout": "joint", **ADAM}),
         ("bert", {"layout": "pair", "dropout": 0.1, **ADAM}),

@@ -1,7 +1,7 @@
 """From several models' scores to what may be wrong with each question."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -74,32 +74,30 @@ def find_faults(questions: Sequence[Question], opinions: Sequence[Scores]) -> li
     length_matters = length_gives_keys_away([question for question in questions if question.label is not None])
     findings = []
     for index, (question, probabilities, *views) in enumerate(zip(questions, together, *each, strict=True)):
-        key = question.label
-        others = [choice for choice, text in enumerate(question.choices) if text != question.answer]
-        rival = max(others, key=probabilities.__getitem__, default=None)
-        if key is None:
-            findings.append(Finding(question.id, ["no_key"], None, rival, question))
-            continue
-        # A choice that stands twice shares its probability.
-        probability = (
-            float(1 - probabilities[others].sum()) if len(others) < len(probabilities) - 1 else probabilities[key]
-        )
+        finding = _judged(question, probabilities, views)
         holds = {
-            "wrong_key": probability < _UNLIKELY
-            and rival is not None
-            and _all_prefer(rival, key, probabilities, views),
             "conflicting_duplicate": index in conflicting,
             "repeated_choice": len(set(question.choices)) < len(question.choices),
-            "two_answers": rival is not None and _are_both_plausible([key, rival], probabilities, views),
-            "longest_choice": length_matters and has_far_longer_key(question),
+            "longest_choice": length_matters and question.label is not None and has_far_longer_key(question),
         }
-        reasons = [reason for reason, does in holds.items() if does]
-        findings.append(Finding(question.id, reasons, float(probability), rival, question))
+        findings.append(replace(finding, reasons=finding.reasons + [reason for reason, does in holds.items() if does]))
     return findings
 
 
-def _all_prefer(rival: int, key: int, together: np.ndarray, views: Sequence[np.ndarray]) -> bool:
-    return together[rival] >= _LIKELY and all(view[rival] > view[key] for view in views)
+def _judged(question: Question, together: np.ndarray, views: Sequence[np.ndarray]) -> Finding:
+    """What the models make of a question: `together`, and each by its own view."""
+    key, is_key = question.label, np.array([text == question.answer for text in question.choices])
+    rival = None if is_key.all() else int(np.where(is_key, -1, together).argmax())
+    if key is None:
+        return Finding(question.id, ["no_key"], None, rival, question)
+    probability, reasons = float(together[is_key].sum()), []  # a choice that stands twice shares its probability
+    if rival is not None:
+        all_prefer_it = together[rival] >= _LIKELY and all(view[rival] > view[key] for view in views)
+        if all_prefer_it and probability < _UNLIKELY:
+            reasons.append("wrong_key")
+        elif _are_both_plausible([key, rival], together, views):
+            reasons.append("two_answers")
+    return Finding(question.id, reasons, probability, rival, question)
 
 
 def _are_both_plausible(pair: list[int], together: np.ndarray, views: Sequence[np.ndarray]) -> bool:

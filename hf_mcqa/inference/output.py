@@ -68,9 +68,7 @@ def write_answer_sheet(
     def cells(question: Question, answer: Answer) -> list[Any]:
         best, second = answer.ranking[:2]
         is_sure = answer.probabilities[best] >= min_probability
-        result = (
-            "" if question.label is None else "same as the key" if best == question.label else "differs from the key"
-        )
+        result = {best: "same as the key", None: ""}.get(question.label, "differs from the key")
         scores = [round(score, 4) for score in answer.scores[:most_choices]]
         return [
             notation.of(question, best) if is_sure else None,

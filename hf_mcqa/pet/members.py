@@ -65,7 +65,7 @@ def member_settings(args: MultipleChoiceArguments) -> dict[str, Any]:
     identity = {name: value for name, value in args.identity().items() if name not in (*LATER_FLAGS, NO_LORA)}
     if identity["vat_scale"] != RELATIVE:
         del identity["vat_scale"]
-    return frozen | ours | identity | {"cuda_graphs": bool(args.cuda_graphs)}
+    return frozen | ours | identity
 
 
 class _MemberTask(PatternTask):

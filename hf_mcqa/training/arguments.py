@@ -76,7 +76,7 @@ class MultipleChoiceArguments(_OurFlags, TrainingArguments):
         check_resolved(self)
         if self.device.type == "xla" and self.optim == OptimizerNames.ADAMW_TORCH_FUSED:  # Trainer's default
             self.optim: OptimizerNames = OptimizerNames.ADAMW_TORCH
-        if self.device.type == "cuda":  # a blocking copy of the next batch would wait for the last step
+        if self.cuda_graphs:  # a blocking copy of the next batch would wait for the replay
             self.accelerator_config.non_blocking = True
         if super().n_gpu > 1:
             logger.warning("Using one GPU. For all of them, start with `accelerate launch`.")

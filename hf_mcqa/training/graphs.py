@@ -41,8 +41,6 @@ def why_not_capturable(trainer: "MultipleChoiceTrainer") -> str | None:
         "torch.compile makes its own graphs in this mode": args.torch_compile_mode not in (None, "default"),
         "the cache is emptied between steps": args.torch_empty_cache_steps,
         "the batch size may change": args.auto_find_batch_size,
-        # Out of memory in a later batch, a step could not start over.
-        "gradients are accumulated": args.gradient_accumulation_steps > 1 and not trainer.options.cuda_graphs,
     }
     return next((reason for reason, holds in obstacles.items() if holds), None)
 
@@ -82,7 +80,7 @@ class StepGraphs:
             try:
                 return self._step(model, inputs, counts)
             except torch.OutOfMemoryError:
-                if self.trainer.args.gradient_accumulation_steps > 1:
+                if self.trainer.args.gradient_accumulation_steps > 1:  # the earlier batches' gradients are spoiled
                     raise
             self._give_up("they need memory of their own")
             model.zero_grad()
@@ -96,7 +94,7 @@ class StepGraphs:
         self._is_open, self._graphs, self._gradients, self._update = False, {}, {}, None
 
     def _give_up(self, reason: str) -> None:
-        logger.info("Going on without CUDA graphs: %s.", reason)
+        logger.warning("Going on without CUDA graphs: %s.", reason)
         self.close()
 
     def _step(self, model: nn.Module, inputs: Batch, counts: Tensor | None) -> Tensor:

@@ -61,7 +61,7 @@ class TrainOptions(EvidenceOptions, ReadOptions, ModelOptions):
     lora_dropout: float = option(0.0, "Dropout on LoRA's input.", minimum=0)
 
     stop_on_collapse: bool = option(True, "Fail a run whose scores stay uniform and whose loss stays at chance.")
-    cuda_graphs: bool | None = switch("Replay each step as a CUDA graph. Default: wherever that is safe.")
+    cuda_graphs: bool = option(False, "Replay each step as a CUDA graph. Experimental: it has not yet run on a GPU.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

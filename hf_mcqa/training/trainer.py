@@ -255,12 +255,11 @@ class MultipleChoiceTrainer(FollowingTrainer):
 
     def _replaying_steps(self) -> AbstractContextManager:
         """The context in which steps are CUDA graphs, if they can be."""
-        self._graphs, wanted = None, self.options.cuda_graphs
-        if wanted is False:
+        self._graphs = None
+        if not self.options.cuda_graphs:
             return nullcontext()
         if reason := why_not_capturable(self):
-            if wanted or self.args.device.type == "cuda":
-                logger.log(logging.WARNING if wanted else logging.INFO, "Training without CUDA graphs: %s.", reason)
+            logger.warning("Training without CUDA graphs: %s.", reason)
             return nullcontext()
         self._graphs = StepGraphs(self, super().training_step)
         return closing(self._graphs)
