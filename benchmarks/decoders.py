@@ -14,7 +14,18 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.harness import command, hardware, in_fresh_process, process, rate, sample
+from benchmarks.harness import (
+    command,
+    hardware,
+    in_fresh_process,
+    in_rounds,
+    peak,
+    process,
+    rate,
+    ratio,
+    sample,
+    spread,
+)
 from hf_mcqa import Predictor, Question, load_questions
 from hf_mcqa.data.writing import markdown_table, write_json_lines
 from hf_mcqa.options import as_words
@@ -75,8 +86,8 @@ def _flags(setup: Namespace, folder: Path) -> dict[str, Any]:
     return TASKS[setup.task][1] | shots | {"dtype": setup.dtype}
 
 
-def _theirs(setup: Namespace, folder: Path) -> tuple[float, list[float], int]:
-    """Questions a second, every choice's score, and the batch size that was fastest in a short trial."""
+def _theirs(setup: Namespace, folder: Path, sizes: tuple[int, ...]) -> tuple[float, list[float], int]:
+    """Questions a second, every choice's score, and which of the batch `sizes` was fastest in a short trial."""
     from lm_eval.models.huggingface import HFLM
     from lm_eval.tasks import TaskManager
 
@@ -85,8 +96,8 @@ def _theirs(setup: Namespace, folder: Path) -> tuple[float, list[float], int]:
     model = HFLM(setup.model, dtype=setup.dtype, device=hardware(setup)[0].type)
     trial = [request for request in task.instances if request.doc_id < _TRIAL_QUESTIONS]
     model.loglikelihood(trial[:8], disable_tqdm=True)
-    rates = {}
-    for size in _BATCH_SIZES[2:3] if setup.scores_only else _BATCH_SIZES:
+    rates = dict.fromkeys(sizes, 0.0)
+    for size in sizes if len(sizes) > 1 else ():
         model.batch_size_per_gpu = size
         rates[size] = rate(trial[-1].doc_id + 1, partial(model.loglikelihood, trial, disable_tqdm=True))
     print("by batch size:", {size: round(speed, 2) for size, speed in rates.items()}, file=sys.stderr)
@@ -107,32 +118,46 @@ def _accuracy(scores: list[float], questions: list[Question]) -> str:
     return f"{100 * np.mean([row.argmax() == q.label for row, q in zip(rows, questions, strict=True)]):.1f}"
 
 
+def _compare_scores(setup: Namespace, folder: Path, questions: list[Question]) -> int:
+    """Print how far the two sides' scores differ. Returns the harness's best batch size."""
+    _, expected, size = in_fresh_process(_theirs, setup, folder, (8,) if setup.scores_only else _BATCH_SIZES)
+    our_sizes = (None, 64, 4_096) if setup.scores_only else (None,)
+    found = [_ours(setup, folder, questions, batch_tokens=tokens)[1] for tokens in our_sizes]
+    print(f"{len(questions)} questions. Largest difference in a score: {np.abs(np.array(found) - expected).max():.1e}.")
+    print(f"Accuracy: {_accuracy(found[0], questions)}; the harness's: {_accuracy(expected, questions)}.", flush=True)
+    return size
+
+
+def _one_round(setup: Namespace, folder: Path, questions: list[Question], size: int) -> tuple[float, ...]:
+    """The harness's rate in Python, and its command's seconds and megabytes; then ours."""
+    theirs = {"model": "hf", "model_args": f"pretrained={setup.model},dtype={setup.dtype}", "batch_size": size}
+    theirs |= {"device": hardware(setup)[0].type, "tasks": folder / "local.yaml"}
+    ours = _flags(setup, folder) | {"model_name_or_path": setup.model, "validation_file": folder / "test.jsonl"}
+    return (
+        in_fresh_process(_theirs, setup, folder, (size,))[0],
+        *process("-m", "lm_eval", *as_words(theirs)),
+        in_fresh_process(_ours, setup, folder, questions)[0],
+        *command("evaluate", *as_words(ours)),
+    )
+
+
 def main(setup: Namespace) -> None:
+    """With --scores_only, the scores are compared at several of our batch sizes, and no time is given."""
     setup.dtype = setup.dtype or "float32"  # in which the scores must agree
-    """One round. With --scores_only, the scores are compared at several of our batch sizes, and no time is given."""
     if setup.shots and not setup.validation:
         sys.exit("The shots are the first questions of --validation.")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         questions = _prepare(setup, folder)
-        their_speed, expected, size = in_fresh_process(_theirs, setup, folder)
-        our_speed, found = in_fresh_process(_ours, setup, folder, questions)
-        other_sizes = (64, 4_096) if setup.scores_only else ()
-        others = [_ours(setup, folder, questions, batch_tokens=tokens)[1] for tokens in other_sizes]
-        difference = np.abs(np.array([found, *others]) - expected).max()
-        print(f"{len(questions)} questions. Largest difference in a score: {difference:.1e}.", end=" ")
-        print(f"Accuracy: {_accuracy(found, questions)}; the harness's: {_accuracy(expected, questions)}.", flush=True)
+        size = _compare_scores(setup, folder, questions)
         if setup.scores_only:
             return
-        flags = {"model": "hf", "model_args": f"pretrained={setup.model},dtype={setup.dtype}", "batch_size": size}
-        flags |= {"device": hardware(setup)[0].type, "tasks": folder / "local.yaml"}
-        their_seconds, their_peak = process("-m", "lm_eval", *as_words(flags))
-        flags = _flags(setup, folder) | {"model_name_or_path": setup.model, "validation_file": folder / "test.jsonl"}
-        our_seconds, our_peak = command("evaluate", *as_words(flags))
+        figures = in_rounds(setup, partial(_one_round, setup, folder, questions, size))
+    their_rates, their_seconds, their_megabytes, our_rates, our_seconds, our_megabytes = figures
     rows = [
         ["", "Python, questions/s", "command, seconds", "peak MB"],
-        [f"harness, batch {size}", f"{their_speed:.2f}", f"{their_seconds:.1f}", f"{their_peak:,.0f}"],
-        ["ours", f"{our_speed:.2f}", f"{our_seconds:.1f}", f"{our_peak:,.0f}"],
-        ["ratio", f"{our_speed / their_speed:.1f}×", f"{their_seconds / our_seconds:.1f}×", ""],
+        [f"harness, batch {size}", spread(their_rates), spread(their_seconds), peak(their_megabytes)],
+        ["ours", spread(our_rates), spread(our_seconds), peak(our_megabytes)],
+        ["ratio", ratio(our_rates, their_rates), ratio(their_seconds, our_seconds), ""],
     ]
     print(markdown_table(rows))

@@ -1,15 +1,17 @@
 """Each command and its Python function on a small and a ten times larger input: seconds, and the command's memory."""
 
+import shutil
 import tempfile
 import time
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import command
+from benchmarks.harness import command, in_rounds, peak, spread
 from hf_mcqa import explain, inference, load_questions, pet, training
 from hf_mcqa.data.writing import markdown_table, write_json_lines, write_text
 
@@ -44,7 +46,7 @@ def cases(setup: Namespace, size: int, folder: Path) -> dict[str, tuple[int, lis
     ]
 
     def label_pool() -> None:
-        args = training.MultipleChoiceArguments(f"{out}2", model_name_or_path=setup.model, unlabeled_file=str(few))
+        args = training.MultipleChoiceArguments(str(out), model_name_or_path=setup.model, unlabeled_file=str(few))
         pet.run_pet(args, pet.PetOptions(str(task), "patterns", max_unlabeled_samples=size))
 
     options = inference.PredictOptions(model_name_or_path=setup.model)
@@ -59,26 +61,31 @@ def cases(setup: Namespace, size: int, folder: Path) -> dict[str, tuple[int, lis
         ),
         "explain": (
             size,
-            ["explain", "--test_file", few, *model, "--output_file", f"{out}.html"],
+            ["explain", "--test_file", few, *model, "--output_file", f"{out}.html", "--overwrite"],
             lambda: explain.run_explain(setup.model, few),
         ),
         "PET's labelling": (size, [*pet_words, "--output_dir", out], label_pool),
     }
 
 
+def _measure(words: list[Any], function: Callable[[], Any], output: Path) -> tuple[float, float, float]:
+    shutil.rmtree(output, ignore_errors=True)  # PET would recall its members' scores
+    seconds, megabytes = command(*words)
+    shutil.rmtree(output, ignore_errors=True)
+    start = time.perf_counter()
+    function()
+    return seconds, megabytes, time.perf_counter() - start
+
+
 def main(setup: Namespace) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        chosen = [
-            (name, *case)
-            for size in (setup.questions, 10 * setup.questions)
-            for name, case in cases(setup, size, Path(folder, str(size))).items()
-            if not setup.only or name.split()[0] in setup.only
-        ]
-        print(f"--help: {command('--help')[0]:.2f} s\n")
-        rows = [["feature", "items", "command, s", "command, MB", "Python, s"]]
-        for name, items, words, function in chosen:
-            seconds, peak = command(*words)
-            start = time.perf_counter()
-            function()
-            rows.append([name, f"{items:,}", f"{seconds:.2f}", f"{peak:,.0f}", f"{time.perf_counter() - start:.2f}"])
+    print(f"--help: {spread(in_rounds(setup, partial(command, '--help'))[0])} s\n")
+    rows = [["feature", "items", "command, s", "command, MB", "Python, s"]]
+    for size in (setup.questions, 10 * setup.questions):
+        with tempfile.TemporaryDirectory() as folder:
+            for name, (items, words, function) in cases(setup, size, Path(folder)).items():
+                if not setup.only or name.split()[0] in setup.only:
+                    seconds, megabytes, in_python = in_rounds(
+                        setup, partial(_measure, words, function, Path(folder, "out"))
+                    )
+                    rows.append([name, f"{items:,}", spread(seconds), peak(megabytes), spread(in_python)])
     print(markdown_table(rows))

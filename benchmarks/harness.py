@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stdout
 from functools import partial
@@ -60,8 +60,8 @@ def rate(count: int, work: Callable[[], Any]) -> float:
 def process(*words: object) -> tuple[float, float]:
     """Seconds and peak megabytes of `python *words`."""
     line = [sys.executable, "-c", _MEASURE, sys.executable, *map(str, words)]
-    seconds, peak = subprocess.run(line, capture_output=True, check=True).stdout.split()
-    return float(seconds), int(peak) / _RSS_PER_MB
+    seconds, most = subprocess.run(line, capture_output=True, check=True).stdout.split()
+    return float(seconds), int(most) / _RSS_PER_MB
 
 
 def command(*words: object) -> tuple[float, float]:
@@ -85,12 +85,25 @@ def race(contenders: dict[str, Contender], ratios: list[tuple[str, str]], setup:
             found.append(in_fresh_process(_measure, contenders[name], setup))
             print(f"{name}: {found[-1][0]:.2f} questions/s, {found[-1][1]:,.0f} MB", file=sys.stderr, flush=True)
     rates = {name: [speed for speed, _ in found] for name, found in results.items()}
-    rows = [[name, spread(rates[name]), f"{max(peak for _, peak in found):,.0f}"] for name, found in results.items()]
+    rows = [[name, spread(rates[name]), peak([mb for _, mb in found])] for name, found in results.items()]
     for ours, peer in ratios:
         if ours in rates and peer in rates:
-            each_round = [one / other for one, other in zip(rates[ours], rates[peer], strict=True)]
-            rows.append([f"{ours} / {peer}", spread(each_round, "×"), ""])
+            rows.append([f"{ours} / {peer}", ratio(rates[ours], rates[peer]), ""])
     print(markdown_table([["", "questions/s", "peak MB"], *rows]), flush=True)
+
+
+def in_rounds(setup: Namespace, measure: Callable[[], Sequence[float]]) -> list[list[float]]:
+    """For each figure that `measure` gives, its value in every round."""
+    return [list(values) for values in zip(*(measure() for _ in range(setup.rounds)), strict=True)]
+
+
+def peak(megabytes: list[float]) -> str:
+    return f"{max(megabytes):,.0f}"
+
+
+def ratio(ours: list[float], theirs: list[float]) -> str:
+    """Taken round by round, since the machine's speed drifts."""
+    return spread([one / other for one, other in zip(ours, theirs, strict=True)], "×")
 
 
 def spread(values: list[float], unit: str = "") -> str:

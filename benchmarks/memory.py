@@ -1,4 +1,4 @@
-"""Peak memory of a short and of a ten times longer training run, for each layout and precision."""
+"""Peak memory of a short and of a ten times longer training run, for each layout."""
 
 import tempfile
 from argparse import Namespace
@@ -22,7 +22,7 @@ def recast(question: Question, layout: str) -> Question:
 
 
 def main(setup: Namespace) -> None:
-    rows = [["layout", "precision", *(f"{steps} steps, MB" for steps in _STEPS), "growth"]]
+    rows = [["layout", *(f"{steps} steps, MB" for steps in _STEPS), "growth"]]
     for layout in setup.only or ("default", "pair", "joint", "cloze", "text"):
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "questions.jsonl")
@@ -31,8 +31,8 @@ def main(setup: Namespace) -> None:
             words += [] if layout == "default" else ["--layout", layout]
             words += ["--per_device_train_batch_size", setup.batch, "--answer_format", "zero_based", "--overwrite"]
             words += ["--max_eval_samples", 32, "--stop_on_collapse", "false", "--output_dir", Path(folder, "run")]
-            for precision in ("fp32", "bf16"):
-                short, long = (command(*words, "--bf16", precision == "bf16", "--max_steps", n)[1] for n in _STEPS)
-                rows.append([layout, precision, f"{short:,.0f}", f"{long:,.0f}", f"{long / short - 1:.0%}"])
-                print(*rows[-1], flush=True)
+            words += ["--bf16", setup.dtype == "bfloat16"] if setup.dtype else []
+            short, long = (command(*words, "--max_steps", steps)[1] for steps in _STEPS)
+            rows.append([layout, f"{short:,.0f}", f"{long:,.0f}", f"{long / short - 1:.0%}"])
+            print(*rows[-1], flush=True)
     print(markdown_table(rows))

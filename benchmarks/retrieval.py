@@ -31,29 +31,31 @@ def plain_bm25s(step: str, file: str, index: str) -> None:
 
 def main(setup: Namespace) -> None:
     # Imported here, so that the peer's process does not pay for them.
-    from benchmarks.harness import command, process, sample
+    from benchmarks.harness import command, in_rounds, peak, process, sample, spread
     from hf_mcqa.data.options import FileOptions
     from hf_mcqa.data.writing import markdown_table, write_json_lines, write_text
     from hf_mcqa.knowledge.building import read_corpus
 
-    sentences, peer = list(read_corpus(Path(setup.corpus), FileOptions())), partial(process, "-m", __name__)
+    def both(step: str, words: tuple[object, ...], their_index: Path) -> tuple[float, ...]:
+        return *command(step, *words), *process("-m", __name__, step, words[0], their_index)
+
+    sentences = list(read_corpus(Path(setup.corpus), FileOptions()))
     rows = [["", "sentences", "seconds", "peak MB", "disk MB", "bm25s: seconds", "bm25s: peak MB"]]
     with tempfile.TemporaryDirectory() as scratch:
         questions, corpus = Path(scratch, "questions.jsonl"), Path(scratch, "corpus.txt")
         write_json_lines(questions, (question.to_dict() | {"label": None} for question in sample(setup)))
-        seconds, peak = command("index", setup.corpus, "--output_dir", Path(scratch, "given"))
-        rows.append(["index, as given", f"{len(sentences):,}", f"{seconds:.1f}", f"{peak:,.0f}", "", "", ""])
+        given = partial(command, "index", setup.corpus, "--output_dir", Path(scratch, "given"), "--overwrite")
+        seconds, megabytes = in_rounds(setup, given)
+        rows.append(["index, as given", f"{len(sentences):,}", spread(seconds), peak(megabytes), "", "", ""])
         for size in _SIZES:
             write_text(corpus, "".join(f"{n} {text}\n" for n, text in enumerate(islice(cycle(sentences), size))))
             ours, theirs = Path(scratch, f"ours-{size}"), Path(scratch, f"theirs-{size}")
-            steps = {
-                "index": (command("index", corpus, "--output_dir", ours), peer("index", corpus, theirs)),
-                "retrieve": (command("retrieve", questions, "--index", ours), peer("retrieve", questions, theirs)),
-            }
-            disk = sum(file.stat().st_size for file in ours.rglob("*")) / 1e6
-            for step, ((seconds, peak), (peer_seconds, peer_peak)) in steps.items():
-                figures = f"{size:,} {seconds:.1f} {peak:,.0f} {disk:,.0f} {peer_seconds:.1f} {peer_peak:,.0f}"
-                rows.append([step, *figures.split()])
+            steps = {"index": (corpus, "--output_dir", ours, "--overwrite"), "retrieve": (questions, "--index", ours)}
+            for step, words in steps.items():
+                seconds, megabytes, peer_seconds, peer_megabytes = in_rounds(setup, partial(both, step, words, theirs))
+                disk = sum(file.stat().st_size for file in ours.rglob("*")) / 1e6
+                own = spread(seconds), peak(megabytes), f"{disk:,.0f}"
+                rows.append([step, f"{size:,}", *own, spread(peer_seconds), peak(peer_megabytes)])
     print(markdown_table(rows))
 
 
