@@ -7,7 +7,7 @@ import transformers
 
 from hf_mcqa import DataError, Predictor, Question, SettingsError, load_questions
 from hf_mcqa.batching.tokens import TextTokenizer
-from hf_mcqa.pet import load_task
+from hf_mcqa.pet import PetOptions, load_task
 from hf_mcqa.pet.members import Members
 from hf_mcqa.pet.selection import draw_by_label, draw_evenly, pick_teachers, quotas
 from hf_mcqa.runs.answers import read_predictions, softmax
@@ -224,3 +224,7 @@ def test_a_first_record_without_a_label_is_not_taken_for_a_title(tmp_path):
     (tmp_path / "r.csv").write_text('"","Fine."\n"5.0","Great."\n')
     records = load_questions(tmp_path / "r.csv", form=load_task("yelp").form)
     assert [(record.stem, record.label) for record in records] == [("Fine.", None), ("Great.", 4)]
+
+
+def test_the_task_and_the_method_are_the_first_options():
+    assert PetOptions("agnews", "ipet") == PetOptions(task="agnews", method="ipet")

@@ -12,10 +12,6 @@ class PetOptions(Options):
     task: str | None = option(
         None, "A task file, or agnews, yelp, yahoo, mnli, xstance, choices or cloze. Default: guessed from the data."
     )
-    sentence_model: str | None = option(
-        None,
-        f"Its nearest centroids join the patterns; or {NO_SENTENCE_MODEL}. Default: MiniLM, if there is no --task.",
-    )
     method: str = option(
         "pet",
         "patterns: no training. supervised: the labels alone. ipet also works with no labels.",
@@ -44,3 +40,7 @@ class PetOptions(Options):
     pretrain_steps: int = option(0, "Steps of masked-LM training on the pool, before anything else.", minimum=0)
     report_samples: int = option(300, "Validation examples that each member is scored on for the report.", minimum=1)
     keep_members: bool = option(False, "Also save each member's weights.")
+    sentence_model: str | None = option(
+        None,
+        f"Its nearest centroids join the patterns; or {NO_SENTENCE_MODEL}. Default: MiniLM, if there is no --task.",
+    )
