@@ -60,7 +60,7 @@ def test_attention_on_a_few_rows_at_a_time_changes_no_gradient(trainer_for, monk
 
 @pytest.mark.parametrize("is_frozen", [False, True])
 def test_products_through_onednn_have_the_plain_gradients(monkeypatch, is_frozen):
-    monkeypatch.setattr("hf_mcqa.modeling.linear._IS_AMD", True)
+    monkeypatch.setattr("hf_mcqa.modeling.linear._TRAINS_FASTER", True)
     input, bias = torch.randn(3, 5, 8, requires_grad=True), torch.randn(6, requires_grad=True)
     weight = torch.randn(6, 8, requires_grad=not is_frozen)
     trained, slope = [tensor for tensor in (input, weight, bias) if tensor.requires_grad], torch.randn(3, 5, 6)
@@ -76,3 +76,18 @@ def test_lasting_gradients_change_no_update_in_bf16(trainer_for, monkeypatch, fa
     ours = trained_weights(trainer_for(family, **flags))
     monkeypatch.delitem(speedups.SPEEDUPS, speedups.LASTING_GRADIENTS)
     assert_same(ours, trained_weights(trainer_for(family, **flags)), 5e-5)
+
+
+def test_vats_direction_costs_no_product_for_the_weights(monkeypatch):
+    monkeypatch.setattr("hf_mcqa.modeling.linear._TRAINS_FASTER", True)
+    monkeypatch.setattr("hf_mcqa.modeling.linear._HAS_ONEDNN", True)
+    products = []
+    monkeypatch.setattr(
+        "hf_mcqa.modeling.linear._product", lambda *parts: products.append(1) or torch.nn.functional.linear(*parts)
+    )
+    input, layer = torch.randn(3, 4, requires_grad=True), torch.nn.Linear(4, 5)
+    output = linear(input, layer.weight, layer.bias).sum()
+    torch.autograd.grad(output, input, retain_graph=True)
+    assert len(products) == 2
+    output.backward()
+    assert len(products) == 4

@@ -8,19 +8,26 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional
 from transformers.pytorch_utils import Conv1D
 
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-# A backward pass needs transposed products, which are only known to gain where MKL is slow. Older torch cannot tell.
+_CAPABILITY = torch.backends.cpu.get_cpu_capability()
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and _CAPABILITY.startswith("AVX")
+_HAS_AVX512 = _CAPABILITY == "AVX512"
+# XLA's older torch cannot tell.
 _IS_AMD = hasattr(torch.cpu, "get_capabilities") and "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
+#: MKL leaves AVX-512 unused on AMD's processors. Elsewhere it is the faster one in a backward pass.
+_TRAINS_FASTER = _IS_AMD and _HAS_AVX512
+#: Without AVX-512, oneDNN is ahead only up to about so many rows.
+_FEW_ROWS = 256
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`functional.linear`. In fp32 that calls MKL, which on AMD's processors has half the speed of oneDNN."""
+    """`functional.linear`, which in fp32 calls MKL; or oneDNN, where that is faster."""
     is_plain = input.is_cpu and input.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     if _HAS_ONEDNN and is_plain and not torch.compiler.is_compiling():
-        if not torch.is_grad_enabled():
+        if not torch.is_grad_enabled() and (_HAS_AVX512 or input.shape[:-1].numel() <= _FEW_ROWS):
             return _product(input, weight, bias)
-        if _IS_AMD:
-            return _TrainedProduct.apply(input, weight, bias)
+        if torch.is_grad_enabled() and _TRAINS_FASTER:
+            stand_in = _ToWeights.apply(input.detach(), weight, bias)
+            return _ToInput.apply(input, weight.detach(), None if bias is None else bias.detach(), stand_in)
     return functional.linear(input, weight, bias)
 
 
@@ -28,22 +35,37 @@ def _product(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tenso
     return torch.ops.mkldnn._linear_pointwise(input, weight, bias, "none", [], "")
 
 
-class _TrainedProduct(torch.autograd.Function):
+class _ToInput(torch.autograd.Function):
+    """The product, and its gradient for the input. That for the weights is a node of its own, which autograd leaves out
+    when VAT asks only for the embeddings'."""
+
     @staticmethod
-    def forward(context: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        context.save_for_backward(input if weight.requires_grad else None, weight)
+    def forward(context: Any, input: Tensor, weight: Tensor, bias: Tensor | None, stand_in: Tensor) -> Tensor:
+        context.save_for_backward(weight)
         return _product(input, weight, bias)
 
     @staticmethod
     @once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (input, weight), (for_input, for_weight, for_bias) = context.saved_tensors, context.needs_input_grad
+        (weight,) = context.saved_tensors
+        return _product(gradient, weight.T) if context.needs_input_grad[0] else None, None, None, gradient
+
+
+class _ToWeights(torch.autograd.Function):
+    """Gives a stand-in for the product that takes no memory, and turns its gradient into the weights'."""
+
+    @staticmethod
+    def forward(context: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(input if weight.requires_grad else None)
+        return input.new_zeros(()).expand(*input.shape[:-1], len(weight))
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (input,), (_, for_weight, for_bias) = context.saved_tensors, context.needs_input_grad
         rows = gradient.reshape(-1, gradient.shape[-1])
-        return (
-            _product(gradient, weight.T) if for_input else None,
-            _product(rows.T, input.reshape(len(rows), -1).T) if for_weight else None,
-            rows.sum(0) if for_bias else None,
-        )
+        of_weight = _product(rows.T, input.reshape(len(rows), -1).T) if for_weight else None
+        return None, of_weight, rows.sum(0) if for_bias else None
 
 
 class OneDnnLinear(nn.Linear):
