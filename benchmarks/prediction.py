@@ -8,7 +8,7 @@ from itertools import batched
 import torch
 import transformers
 
-from benchmarks.harness import best_rate, hardware, in_fresh_process, race, rate, sample
+from benchmarks.harness import best_rate, hardware, in_fresh_process, race, sample
 from hf_mcqa import Predictor, Question
 from hf_mcqa.tasks.building import load_model, open_source
 from hf_mcqa.tasks.options import ModelOptions
@@ -46,9 +46,12 @@ def ours(setup: Namespace, layout: str | None = "pair", one_by_one: bool = False
             in_fresh_process(_save_with_new_head, setup, layout, folder)
         predictor = Predictor.from_pretrained(folder if layout else setup.model, dtype=setup.dtype)
     questions = sample(setup)
-    predictor.predict(questions[:16])
-    calls = questions if one_by_one else [questions]
-    return rate(len(questions), lambda: [predictor.predict(call) for call in calls])
+
+    def answer(questions: list[Question], batch_size: int) -> None:
+        for batch in batched(questions, batch_size):
+            predictor.predict(batch)
+
+    return best_rate(questions, answer, (1 if one_by_one else len(questions),))
 
 
 def main(setup: Namespace) -> None:
