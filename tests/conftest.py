@@ -4,6 +4,9 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+# The Hub's client reads this when it is imported, and fails on a very long timeout. Our only server is on loopback.
+os.environ.pop("HF_HUB_ETAG_TIMEOUT", None)
+
 import pytest
 import torch
 import transformers

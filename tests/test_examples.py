@@ -46,8 +46,9 @@ def test_studies(command, tiny, questions_file, facts, file):
     if "teacher" in file.read_text():
         asked = ["--test_file", questions_file, "--with_scores", "--output_file", "teacher.jsonl"]
         command("predict", "--model_name_or_path", tiny("gpt2"), *asked)
-        Path("data/arc").mkdir(parents=True)
-        shutil.copy(questions_file, "data/arc/ARC-Easy-Train.jsonl")
+    for pool in re.findall(r"unlabeled_file: ([\w./-]+)", file.read_text()):
+        Path(pool).parent.mkdir(parents=True)
+        shutil.copy(questions_file, pool)
     outcome = command("study", file, "--seeds", 1, "--model_name_or_path", tiny("albert"), *data, "--max_steps", 1)
     assert outcome.status == 0, outcome.err
     assert "nothing can be concluded" in outcome.out
