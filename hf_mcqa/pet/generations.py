@@ -66,10 +66,12 @@ def train_generations(
     seed: int,
 ) -> list[Generation]:
     """The `untrained` patterns, then a generation for each of `sizes`."""
+    if not sizes:
+        return [untrained]
     options, pool = members.options, members.pool
     prompts = [prompt for prompt in task.prompts for _ in range(options.repetitions)]
     labels, generations = np.array([question.label for question in labelled]), [untrained]
-    with tqdm(total=len(sizes) * len(prompts), desc="Members", unit="member", disable=not sizes) as progress:
+    with tqdm(total=len(sizes) * len(prompts), desc="Members", unit="member") as progress:
         for number, size in enumerate(sizes):
             trained = []
             for index, prompt in enumerate(prompts):
