@@ -67,6 +67,14 @@ def test_one_table_with_a_few_labels_is_enough(pet, command, monkeypatch, share,
     assert load_questions("tickets.csv", form=load_task("out/guessed_task.yaml").form)[3].id == "T-3"
 
 
+@pytest.mark.parametrize(("share", "layout"), [(0.8, "pattern"), (0.2, "centroids")])
+def test_a_layout_that_is_named_decides_the_final_model(pet, monkeypatch, share, layout):
+    monkeypatch.setattr(Committee, "centroid_share", share)
+    outcome = pet("--layout", layout)
+    assert outcome.status == 0, outcome.err
+    assert Predictor.from_pretrained("out").model.task.name == layout
+
+
 def test_the_report_has_the_centroids_as_a_baseline(pet):
     write_csv("dev.csv", [["Customer Message", "Category"], *([q.stem, "Water"] for q in SAMPLE[50:60])])
     assert pet("--validation_file", "dev.csv").status == 0

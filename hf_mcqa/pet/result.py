@@ -16,6 +16,7 @@ from hf_mcqa.runs.checkpoints import last_written
 from hf_mcqa.runs.folder import Workplace
 from hf_mcqa.runs.model_folder import find_saved_settings, has_first_recipe
 from hf_mcqa.tasks.building import load_for, open_source
+from hf_mcqa.tasks.centroids import CentroidTask
 from hf_mcqa.tasks.pattern import PatternTask
 from hf_mcqa.tasks.text import TextTask
 from hf_mcqa.training.arguments import MultipleChoiceArguments
@@ -53,7 +54,7 @@ def train_result(
         mlm_alpha=0.0,
     )
     model = None
-    if task.form and committee and not (args.layout or is_first_recipe):
+    if task.form and committee and args.layout in (None, PatternTask.name, CentroidTask.name) and not is_first_recipe:
         model = _starting_model(committee, args)
     elif task.form:
         args = args.changed(layout=TextTask.name)
@@ -70,8 +71,10 @@ def train_result(
 
 
 def _starting_model(committee: Committee, args: MultipleChoiceArguments) -> ChoiceModel:
-    """One of the kind that has most say in the committee. A new head would have to learn all that it already knows."""
-    if committee.centroids and committee.centroid_share > 0.5:
+    """One of the kind that is named, or that has most say in the committee. A new head would have to learn all that it
+    already knows."""
+    wants_centroids = args.layout == CentroidTask.name if args.layout else committee.centroid_share > 0.5
+    if committee.centroids and wants_centroids:
         return committee.centroids.as_model()
     source = open_source(args.model_name_or_path, args.options)
     task = PatternTask.of(committee.best_prompt(), TextTokenizer(source.tokenizer()), args.max_seq_length)

@@ -72,10 +72,8 @@ def _work(place: Workplace, setup: Setup) -> dict[str, Any]:
     rows = report.ablations(task, sample, committee) if committee and sample else []
     metrics: dict[str, Any] = {}
     if committee and pool:
-        logits, files = (
-            committee.logits("pool"),
-            [args.unlabeled_file] if args.unlabeled_file else args.options.train_files,
-        )
+        logits = committee.logits("pool")
+        files = [args.unlabeled_file] if args.unlabeled_file else args.options.train_files
         write_pool_sheet(place.outputs / "unlabeled_predictions.csv", files, args.options, task.form, pool, logits)
         if task.form:
             checks.warn_of_lopsided_answers(task.form.labels, committee.labels, logits.argmax(-1))

@@ -12,6 +12,7 @@ from hf_mcqa.pet.guessing import guess_settings
 from hf_mcqa.pet.options import NO_SENTENCE_MODEL, PetOptions
 from hf_mcqa.pet.task_file import TaskFile, load_task, task_from
 from hf_mcqa.tasks.building import open_source
+from hf_mcqa.tasks.centroids import CentroidTask
 from hf_mcqa.tasks.defaults import SENTENCE_MODELS, are_japanese, masked_lm_for
 from hf_mcqa.training.arguments import MultipleChoiceArguments
 
@@ -59,6 +60,8 @@ def set_up(args: MultipleChoiceArguments, options: PetOptions) -> Setup:
     )
     if task.form is None and (options.centre_logits or options.sentence_model):
         raise SettingsError("--centre_logits and --sentence_model need classes; the choices of questions are none.")
+    if args.layout == CentroidTask.name and not options.sentence_model:
+        raise SettingsError("--layout centroids needs a --sentence_model.")
     return Setup(task, guessed, data, args, options)
 
 

@@ -33,7 +33,7 @@ def with_soft_labels(
     def taught(question: Question, row: np.ndarray) -> Question:
         target = softmax(row[: len(question.choices)] / temperature)
         if question.has_target:
-            own = question.soft_label or [choice == question.label for choice in range(len(target))]
+            own = question.soft_label if len(question.soft_label) else np.arange(len(target)) == question.label
             target = teacher_weight * target + (1 - teacher_weight) * np.array(own)
         return replace(question, soft_label=target.tolist())
 
@@ -53,10 +53,8 @@ def taught_by(
     questions = QuestionSet(chain(labelled, unlabelled))
     totals = [np.zeros(len(question.choices)) for question in questions]
     for teacher in options.teachers:
-        hits = []
-        for question, total, opinion in zip(
-            questions, totals, _opinions(teacher, questions, options, device), strict=True
-        ):
+        hits, opinions = [], _opinions(teacher, questions, options, device)
+        for question, total, opinion in zip(questions, totals, opinions, strict=True):
             if opinion is not None:
                 total += opinion
                 hits += [] if question.label is None else [np.argmax(opinion) == question.label]
