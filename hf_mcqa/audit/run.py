@@ -25,7 +25,7 @@ from hf_mcqa.tasks.defaults import unlike_models
 logger = logging.getLogger(__name__)
 
 _COLUMNS = ("suspicion rank", "key probability", "runner-up", "worth checking because")
-#: Where no model agrees with this share of the keys, more of their objections are their own mistakes than the bank's.
+#: Where no model agrees with this share of the keys, the fault may be theirs as well as the bank's.
 _TRUSTWORTHY = 0.8
 
 
@@ -80,8 +80,8 @@ def opinions_on(questions: QuestionSet, models: Sequence[Model], options: Predic
         logger.info("%s agrees with %.1f%% of the keys.", name, 100 * agreements[-1])
     if max(agreements) < _TRUSTWORTHY:
         logger.warning(
-            "Most objections will be the models' own mistakes, since they agree with so few keys. Name stronger ones "
-            "with --model_name_or_path. Duplicates and giveaways do not depend on them."
+            "The models agree with few keys: either many keys are wrong, or most objections are the models' own "
+            "mistakes. Read the first findings to tell, and name stronger models with --model_name_or_path if need be."
         )
     return list(opinions)
 
