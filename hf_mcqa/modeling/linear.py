@@ -13,7 +13,7 @@ _HAS_ONEDNN = torch.backends.mkldnn.is_available() and _CAPABILITY.startswith("A
 _HAS_AVX512 = _CAPABILITY == "AVX512"
 # XLA's older torch cannot tell.
 _IS_AMD = hasattr(torch.cpu, "get_capabilities") and "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
-#: MKL leaves AVX-512 unused on AMD's processors. Elsewhere it is the faster one in a backward pass.
+#: A backward pass is only known to gain on AMD's processors with AVX-512. On those without, it loses.
 _TRAINS_FASTER = _IS_AMD and _HAS_AVX512
 #: Without AVX-512, oneDNN is ahead only up to about so many rows.
 _FEW_ROWS = 256
