@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from xml.etree.ElementTree import canonicalize
 from zipfile import ZipFile
 
 import numpy as np
@@ -99,9 +100,9 @@ def test_a_workbook_comes_back_as_a_copy_with_more_columns(command, tiny, workbo
     assert (outcome.status, outcome.out) == (0, ""), outcome.err
     assert f"Wrote out.xlsx: a copy of {workbook}, whose sheet Quiz has the new columns" in outcome.err
     with ZipFile(workbook) as before, ZipFile("out.xlsx") as after:
-        assert [name for name in before.namelist() if before.read(name) != after.read(name)] == [
-            "xl/worksheets/sheet2.xml"
-        ]
+        changed = [name for name in before.namelist() if before.read(name) != after.read(name)]
+        assert changed == ["xl/worksheets/sheet2.xml", "xl/workbook.xml"]
+        assert canonicalize(before.read("xl/workbook.xml")) == canonicalize(after.read("xl/workbook.xml"))
     sheet = openpyxl.load_workbook("out.xlsx")["Quiz"]
     assert (sheet["A1"].value, sheet["G3"].font.b, sheet["Z4"].fill.fgColor.rgb) == ("Term 2", True, "00FFFF00")
     header, good, bad_key, unusable, *_ = ([cell.value for cell in row[6 : 6 + len(columns)]] for row in sheet[3:9])

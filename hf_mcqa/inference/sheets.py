@@ -32,15 +32,17 @@ class Sheet(NamedTuple):
         """Write the rows with more columns. `added` has each question's cells; a row with no question says why."""
         cells = dict(zip(self.question_rows, added, strict=True))
         cells |= {row: [cause if name == cause_under else None for name in names] for row, cause in self.causes.items()}
-        header = with_added_names(self.names, names)
+        workbook = self.workbook if path.suffix.lower() == ".xlsx" else None
+        # Excel takes a table with both `Result` and `result` for a damaged one.
+        header = with_added_names(self.names, names, ignoring_case=bool(workbook))
         new_names = header[len(self.names) :]
-        if self.workbook and path.suffix.lower() == ".xlsx":
+        if workbook:
             from hf_mcqa.data.workbook_copy import write_copy  # openpyxl is slow to import
 
             title, header_row, _ = self.places[0]
             by_number = {self.places[row].number: own for row, own in cells.items()}
-            write_copy(self.workbook, path, title, {header_row: new_names, **by_number}, header_row)
-            what = f"a copy of {self.workbook}, whose sheet {title} has"
+            write_copy(workbook, path, title, {header_row: new_names, **by_number}, header_row)
+            what = f"a copy of {workbook}, whose sheet {title} has"
         else:
             rows = ([*map(row.get, self.names), *cells.get(n, [None] * len(names))] for n, row in enumerate(self.rows))
             write_table(path, [header, *rows])
@@ -48,9 +50,10 @@ class Sheet(NamedTuple):
         logger.info("Wrote %s: %s the new columns %s.", path, what, ", ".join(new_names))
 
 
-def with_added_names(names: Sequence[str], added: Sequence[str]) -> list[str]:
+def with_added_names(names: Sequence[str], added: Sequence[str], ignoring_case: bool = False) -> list[str]:
     """A header with more columns. One whose name is taken gets its number too."""
-    return [*names, *(name if name not in names else f"{name} {n}" for n, name in enumerate(added, len(names) + 1))]
+    taken = [name.lower() for name in names] if ignoring_case else names
+    return [*names, *(name if name not in taken else f"{name} {n}" for n, name in enumerate(added, len(names) + 1))]
 
 
 def sheet_for(questions: QuestionSet, source: Source, options: ReadOptions, form: RecordForm | None) -> Sheet:
