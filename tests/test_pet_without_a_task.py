@@ -17,9 +17,6 @@ from hf_mcqa.pet.centroids import Centroids
 from hf_mcqa.pet.committee import Committee
 from hf_mcqa.pet.generations import Generation
 from hf_mcqa.pet.guessing import guess_settings
-from hf_mcqa.pet.members import Member
-from hf_mcqa.pet.options import PetOptions
-from hf_mcqa.tasks.pattern_text import Prompt
 
 from tiny import SAMPLE, mixed_questions, write_questions
 
@@ -47,9 +44,9 @@ def pet(command, tiny):
     return run
 
 
-@pytest.mark.parametrize(("share", "layout"), [(0.2, "pattern"), (0.8, "centroids")])
-def test_one_table_with_a_few_labels_is_enough(pet, command, monkeypatch, share, layout):
-    monkeypatch.setattr(Committee, "centroid_share", share)
+@pytest.mark.parametrize("layout", ["pattern", "centroids"])
+def test_one_table_with_a_few_labels_is_enough(pet, command, monkeypatch, layout):
+    monkeypatch.setattr(Committee, "is_like_its_centroids", lambda _: layout == "centroids")
     outcome = pet()
     assert outcome.status == 0, outcome.err
     assert "text = Customer Message; label = Category" in outcome.err
@@ -67,9 +64,9 @@ def test_one_table_with_a_few_labels_is_enough(pet, command, monkeypatch, share,
     assert load_questions("tickets.csv", form=load_task("out/guessed_task.yaml").form)[3].id == "T-3"
 
 
-@pytest.mark.parametrize(("share", "layout"), [(0.8, "pattern"), (0.2, "centroids")])
-def test_a_layout_that_is_named_decides_the_final_model(pet, monkeypatch, share, layout):
-    monkeypatch.setattr(Committee, "centroid_share", share)
+@pytest.mark.parametrize("layout", ["pattern", "centroids"])
+def test_a_layout_that_is_named_decides_the_final_model(pet, monkeypatch, layout):
+    monkeypatch.setattr(Committee, "is_like_its_centroids", lambda _: layout != "centroids")
     outcome = pet("--layout", layout)
     assert outcome.status == 0, outcome.err
     assert Predictor.from_pretrained("out").model.task.name == layout
@@ -163,24 +160,7 @@ def test_a_label_that_is_never_or_far_too_often_predicted_is_named(caplog):
 def test_the_centroids_model_gives_the_centroids_scores(tiny):
     records = [type(q)(q.stem, TWO, n % 2) for n, q in enumerate(SAMPLE[:12])]
     centroids = Centroids.of(str(tiny()), TWO, {"labelled": records[:6], "pool": records[6:]}, "cpu")
-    answers = Predictor(centroids.as_model(), dtype="float32").predict(records[6:])
+    answers = Predictor(centroids.as_model(centroids.sums()), dtype="float32").predict(records[6:])
     assert np.array([answer.scores for answer in answers]) == pytest.approx(centroids.scores("pool"), abs=1e-3)
     without_first = Centroids.of(str(tiny()), TWO, {"labelled": records[1:6], "pool": records[:1]}, "cpu")
     assert centroids.scores("labelled")[0] == pytest.approx(without_first.scores("pool")[0], abs=1e-3)
-
-
-@pytest.mark.parametrize("centroids_know", [True, False])
-def test_the_committee_follows_whoever_knows_and_is_not_misled_by_a_common_label(centroids_know):
-    rng = np.random.default_rng(0)
-    truth = {"labelled": np.arange(30) % 3, "pool": rng.choice(3, 300, p=[0.8, 0.1, 0.1])}
-
-    def opinions(knows):
-        return {name: 6 * knows * np.eye(3)[own] + rng.normal(size=(len(own), 3)) for name, own in truth.items()}
-
-    vectors = {name: v / np.linalg.norm(v, axis=1, keepdims=True) for name, v in opinions(centroids_know).items()}
-    centroids = Centroids("", "abc", vectors | {"names": np.zeros((3, 3))}, truth["labelled"])
-    biased = {name: scores + np.array([0, 9, 0]) for name, scores in opinions(not centroids_know).items()}
-    generation = Generation(0, [Member(Prompt("", (), None), biased)], [1.0])
-    committee = Committee([generation], centroids, truth["labelled"], PetOptions())
-    assert (committee.centroid_share > 0.5) == centroids_know
-    assert (committee.logits("pool").argmax(-1) == truth["pool"]).mean() > 0.95

@@ -49,21 +49,22 @@ class Centroids:
 
     def scores(self, name: str, with_names: bool = True) -> np.ndarray:
         """The scores on the set `name`. A labelled example is left out of its own label's centroid."""
-        vectors, sums = self.vectors[name], self._sums(with_names)
+        vectors, sums = self.vectors[name], self.sums(with_names)
         scores = vectors @ _unit(sums).T
         if name == "labelled":
             scores[np.arange(len(vectors)), self.labels] = (vectors * _unit(sums[self.labels] - vectors)).sum(-1)
         return SCALE * scores
 
-    def as_model(self) -> ChoiceModel:
-        """A model that gives these scores, to be trained further."""
+    def as_model(self, sums: np.ndarray) -> ChoiceModel:
+        """A model with the centroids of these `sums`, to be trained further."""
         model = _load(self.model_name, self.classes)
         assert model.scorer is not None
-        model.scorer.load_state_dict({"weight": torch.from_numpy(_unit(self._sums(with_names=True)))})
+        model.scorer.load_state_dict({"weight": torch.from_numpy(_unit(sums))})
         model.untrained.clear()
         return model
 
-    def _sums(self, with_names: bool) -> np.ndarray:
+    def sums(self, with_names: bool = True) -> np.ndarray:
+        """Of each label's vectors, [labels, hidden]."""
         sums = _NAME_WEIGHT * with_names * self.vectors["names"]
         np.add.at(sums, self.labels, self.vectors["labelled"])
         return sums

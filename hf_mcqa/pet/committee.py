@@ -8,10 +8,13 @@ import numpy as np
 from hf_mcqa.pet.centroids import Centroids
 from hf_mcqa.pet.generations import Generation
 from hf_mcqa.pet.options import PetOptions
+from hf_mcqa.pet.refining import Refinement, Views, spread, standardised
 from hf_mcqa.tasks.pattern_text import Prompt
 
 #: With more labelled examples than this for each label, trained members need less and less help.
 _FEW_A_LABEL = 20
+#: The fewest unlabelled examples a label on which scores are refined.
+_SMALLEST_POOL = 10
 _SMALLEST_MARGIN, _CENTRING_ROUNDS = 0.05, 3
 
 
@@ -24,6 +27,14 @@ class Committee:
 
     def logits(self, name: str) -> np.ndarray:
         """The scores on the set `name`."""
+        mixed = self.mixed_logits(name)
+        if self.refinement is None:
+            return mixed
+        refined = spread(self.mixed_logits("pool")) * self.refinement.scores(self._views[name])
+        return self._scarcity * refined + (1 - self._scarcity) * mixed
+
+    def mixed_logits(self, name: str) -> np.ndarray:
+        """The patterns' and the centroids' scores, before they are refined on the pool."""
         patterns = self._pattern_logits(name)
         if self.centroids is None:
             return patterns
@@ -31,10 +42,16 @@ class Committee:
         reference = "pool" if len(self.centroids.vectors["pool"]) else name
         usual = self._pattern_logits(reference)
         offset = self._scarcity * _mean_over_classes(usual) * (not self.options.centre_logits)
-        scale = _spread(usual - offset) / _spread(self.centroids.scores(reference))
-        return (1 - self.centroid_share) * (patterns - offset) + self.centroid_share * scale * self.centroids.scores(
-            name
-        )
+        centroids = self.centroids.scores(name) * spread(usual - offset) / spread(self.centroids.scores(reference))
+        return (1 - self.centroid_share) * (patterns - offset) + self.centroid_share * centroids
+
+    @cached_property
+    def refinement(self) -> Refinement | None:
+        """None with no sentence model, too small a pool, or a view that knows nothing."""
+        if not self.centroids or len(self.centroids.vectors["pool"]) < _SMALLEST_POOL * len(self.centroids.classes):
+            return None
+        refinement = Refinement(self._views["pool"], self.mixed_logits("pool"), self.centroids.sums())
+        return refinement if refinement.rests_on_both_views else None
 
     @cached_property
     def centroid_share(self) -> float:
@@ -58,9 +75,28 @@ class Committee:
         last = self.generations[-1]
         if not len(last.members[0].scores["pool"]):
             return last.members[int(np.argmax(last.weights))].prompt
-        agreed = _standardised(self.logits("pool")).flatten()
-        likeness = [_standardised(m.scores["pool"] - m.scores["pool"].mean(0)).flatten() @ agreed for m in last.members]
+        agreed = standardised(self.logits("pool")).flatten()
+        likeness = [standardised(m.scores["pool"] - m.scores["pool"].mean(0)).flatten() @ agreed for m in last.members]
         return last.members[int(np.argmax(likeness))].prompt
+
+    def is_like_its_centroids(self) -> bool:
+        """Whether they give its answers to the pool more often than any member; or else, whether they weigh most."""
+        if self.refinement is None:
+            return self.centroid_share > 0.5
+        answers = self.logits("pool").argmax(-1)
+
+        def agreement(scores: np.ndarray) -> float:
+            return float((scores.argmax(-1) == answers).mean())
+
+        members = (member.scores["pool"] for member in self.generations[-1].members)
+        best_member = max(agreement(scores - _mean_over_classes(scores)) for scores in members)
+        return agreement(self.refinement.cosines(self._views["pool"])) > best_member
+
+    @cached_property
+    def _views(self) -> dict[str, Views]:
+        assert self.centroids
+        vectors = self.centroids.vectors
+        return {name: Views(vectors[name], self._pattern_logits(name)) for name in ("pool", "validation")}
 
     @property
     def _scarcity(self) -> float:
@@ -75,7 +111,7 @@ class Committee:
         assert self.centroids
         patterns = self.generations[0].logits("labelled", weighted=False, centred=False)
         offset = np.mean([patterns[self.labels == label].mean(0) for label in np.unique(self.labels)], axis=0)
-        return _standardised(self.centroids.scores("labelled")), _standardised(patterns - offset)
+        return standardised(self.centroids.scores("labelled")), standardised(patterns - offset)
 
 
 def _mean_over_classes(logits: np.ndarray) -> np.ndarray:
@@ -86,11 +122,3 @@ def _mean_over_classes(logits: np.ndarray) -> np.ndarray:
         predicted = (logits - offset).argmax(-1)
         offset = np.mean([logits[predicted == label].mean(0) for label in np.unique(predicted)], axis=0)
     return offset
-
-
-def _spread(scores: np.ndarray) -> float:
-    return max(float((scores - scores.mean(-1, keepdims=True)).std()), 1e-6)
-
-
-def _standardised(scores: np.ndarray) -> np.ndarray:
-    return (scores - scores.mean(-1, keepdims=True)) / _spread(scores)

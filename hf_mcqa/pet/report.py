@@ -42,7 +42,9 @@ def ablations(task: TaskFile, sample: Sequence[Question], committee: Committee) 
                 name = f"ensemble, {kind}, centred" if centred else f"ensemble, {kind}"
                 logits[name] = generation.logits("validation", kind == "weighted", centred)
         if centroids and generation is committee.generations[-1]:
-            logits["ensemble and centroids"] = committee.logits("validation")
+            logits["ensemble and centroids"] = committee.mixed_logits("validation")
+            if committee.refinement:
+                logits["both, refined on the pool"] = committee.logits("validation")
         rows += [ablation(task, sample, stage, name, scores.argmax(-1)) for name, scores in logits.items()]
     return rows
 

@@ -71,11 +71,12 @@ def train_result(
 
 
 def _starting_model(committee: Committee, args: MultipleChoiceArguments) -> ChoiceModel:
-    """One of the kind that is named, or that has most say in the committee. A new head would have to learn all that it
+    """One of the kind that is named, or that is most like the committee. A new head would have to learn all that it
     already knows."""
-    wants_centroids = args.layout == CentroidTask.name if args.layout else committee.centroid_share > 0.5
+    wants_centroids = args.layout == CentroidTask.name if args.layout else committee.is_like_its_centroids()
     if committee.centroids and wants_centroids:
-        return committee.centroids.as_model()
+        sums = committee.refinement.sums if committee.refinement else committee.centroids.sums()
+        return committee.centroids.as_model(sums)
     source = open_source(args.model_name_or_path, args.options)
     task = PatternTask.of(committee.best_prompt(), TextTokenizer(source.tokenizer()), args.max_seq_length)
     return load_for(task, source, args.options)
