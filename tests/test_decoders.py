@@ -164,6 +164,10 @@ def test_a_chat_has_a_turn_for_each_shot_and_no_special_token_from_the_question(
             Question("Fish ___ in water.", ["live", "lives"]),
             [("Fish", " live in water."), ("Fish", " lives in water.")],
         ),
+        (
+            Question("It is ___ a box in water on it.", ["in", "on"]),
+            [("It is", " in a box in water on it."), ("It is", " on a box in water on it.")],
+        ),
         (Question("___ is it?", ["what", "who"]), [("", "What is it?"), ("", "Who is it?")]),
         (Question("It ___ a ___.", ["is .. cat", "am .. dog"]), [("It", " is a cat."), ("It", " am a dog.")]),
         (

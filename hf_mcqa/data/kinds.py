@@ -1,4 +1,4 @@
-"""What a question tests, guessed from its choices' spelling. The rules are for English; other languages get "other"."""
+"""What a question tests, guessed from its choices' spelling. The kinds are for English; other languages get "other"."""
 
 import re
 from collections.abc import Sequence
@@ -21,9 +21,19 @@ _FUNCTION_WORDS = set(
     else enough little several one ones anyone anything someone something everyone everything nobody nothing anybody
     somebody everybody thus hence moreover furthermore besides meanwhile otherwise nevertheless likewise""".split()
 )
+_PARTICLE = re.compile("[はがをにへとでのもやか]{1,2}|から|まで|より")
 _VERB_ENDING = re.compile(r"(?:e|y|s|es|ies|d|ed|ied|n|en|ing|(.)(?:ed|ing))?")
 # Look-alikes such as receipt and recipe share less than this of the shortest word.
 _SHORTEST_STEM, _STEM_SHARE = 3, 0.55
+
+
+def are_grammar_words(choices: Sequence[str]) -> bool:
+    """Whether none names a thing: each is an English function word or auxiliary, or a Japanese particle.
+
+    >>> are_grammar_words(["は", "が"]), are_grammar_words(["Will", "Bo"])
+    (True, False)
+    """
+    return all(word in _FUNCTION_WORDS | _AUXILIARIES or _PARTICLE.fullmatch(word) for word in map(str.lower, choices))
 
 
 def question_kind(choices: Sequence[str]) -> str:

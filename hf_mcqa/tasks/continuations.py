@@ -8,6 +8,7 @@ from typing import NamedTuple
 from hf_mcqa.batching.gaps import attach, fill_in
 from hf_mcqa.data import Question
 from hf_mcqa.data.blanks import fillings, has_blank, locate_blank, split_at_blanks
+from hf_mcqa.data.kinds import are_grammar_words
 from hf_mcqa.errors import DataError
 from hf_mcqa.tasks.prompts import parse_prompt
 
@@ -108,6 +109,8 @@ def _stem(question: Question) -> str:
 def _refers_back(question: Question, pieces: list[str]) -> bool:
     """Whether the blank stands for one of two things that the sentence names, and the sentence goes on."""
     if len(question.choices) != 2 or len(pieces) != 2 or question.blank is not None or not pieces[1].strip():
+        return False
+    if are_grammar_words(question.choices):  # these stand in many a sentence, and how likely each is matters
         return False
     stem = question.stem.casefold()
     return all(re.search(rf"(?<![a-z]){re.escape(choice.casefold())}", stem) for choice in question.choices)
