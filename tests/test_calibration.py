@@ -61,6 +61,16 @@ def test_in_python_too_but_never_on_questions_that_it_was_trained_on(tiny, tmp_p
     assert (Predictor(trainer.model).temperature != 1) == is_calibrated
 
 
+@pytest.mark.parametrize(("held_out", "is_calibrated"), [(10, True), (9, False)])
+def test_a_limit_on_a_model_that_is_not_calibrated_is_warned_of(train, command, held_out, is_calibrated):
+    files = {"train_file": SAMPLE[:16], "validation_file": SAMPLE[16 : 16 + held_out]}
+    files = {flag: write_questions(Path(f"{flag}.jsonl"), part) for flag, part in files.items()}
+    assert train(**files).status == 0
+    asked = ["predict", "--model_name_or_path", "run", "--test_file", files["validation_file"]]
+    assert ("not calibrated" in command(*asked, "--min_probability", 0.5).err) != is_calibrated
+    assert "not calibrated" not in command(*asked).err
+
+
 def test_below_the_least_probability_there_is_no_answer(command, trained_run, questions_file):
     asked = ["--model_name_or_path", trained_run, "--dtype", "float32"]
     (scores,) = command("evaluate", *asked, "--validation_file", questions_file).rows

@@ -85,6 +85,11 @@ class Predictor:
     def _take_over(self, model: ChoiceModel, tokenizer: PreTrainedTokenizerBase, options: PredictOptions) -> None:
         self.options, self.model = options, model
         self.form, self.temperature = record_form(model.notes), model.temperature
+        if options.min_probability and not model.is_calibrated:
+            logger.warning(
+                "This model is not calibrated, so it may be right far less often than --min_probability says. "
+                "`hf-mcqa evaluate` shows what each limit gives; training with validation questions calibrates it."
+            )
         self.index = open_index(options, model.task)
         self.engine = answering_engine(model, tokenizer, options)
         self.collator = self.engine.collator

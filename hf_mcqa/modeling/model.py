@@ -93,11 +93,14 @@ class ChoiceModel(PreTrainedModel):
         return bool(self.runner.architecture and self.runner.architecture.is_safe_in_fp16)
 
     @property
+    def is_calibrated(self) -> bool:
+        """A temperature holds only for the rule and the prompt that it was fitted with."""
+        return bool(self.notes.get("calibration", {}).get("settings") == self._scoring_digest())
+
+    @property
     def temperature(self) -> float:
-        """What its scores are divided by, to give calibrated probabilities. It holds only for the rule and the prompt
-        that it was fitted with."""
-        calibration = self.notes.get("calibration", {})
-        return calibration["temperature"] if calibration.get("settings") == self._scoring_digest() else 1.0
+        """What its scores are divided by, to give calibrated probabilities."""
+        return self.notes["calibration"]["temperature"] if self.is_calibrated else 1.0
 
     def calibrate(self, temperature: float) -> None:
         self.notes["calibration"] = {"temperature": temperature, "settings": self._scoring_digest()}

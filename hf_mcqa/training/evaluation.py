@@ -26,7 +26,7 @@ from hf_mcqa.training.intake import Intake
 from hf_mcqa.training.interruption import outlive_signals
 from hf_mcqa.training.losses import cross_entropy, targets_of
 
-_CALIBRATION_QUESTIONS, _FEWEST_TO_CALIBRATE = 600, 20
+_CALIBRATION_QUESTIONS, _FEWEST_TO_CALIBRATE = 600, 10
 
 
 class EvaluatingTrainer(CheckpointingTrainer):
