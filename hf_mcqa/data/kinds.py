@@ -21,6 +21,7 @@ _FUNCTION_WORDS = set(
     else enough little several one ones anyone anything someone something everyone everything nobody nothing anybody
     somebody everybody thus hence moreover furthermore besides meanwhile otherwise nevertheless likewise""".split()
 )
+_GRAMMAR_WORDS = _FUNCTION_WORDS | _AUXILIARIES
 _PARTICLE = re.compile("[はがをにへとでのもやか]{1,2}|から|まで|より")
 _VERB_ENDING = re.compile(r"(?:e|y|s|es|ies|d|ed|ied|n|en|ing|(.)(?:ed|ing))?")
 # Look-alikes such as receipt and recipe share less than this of the shortest word.
@@ -33,7 +34,7 @@ def are_grammar_words(choices: Sequence[str]) -> bool:
     >>> are_grammar_words(["は", "が"]), are_grammar_words(["Will", "Bo"])
     (True, False)
     """
-    return all(word in _FUNCTION_WORDS | _AUXILIARIES or _PARTICLE.fullmatch(word) for word in map(str.lower, choices))
+    return all(word in _GRAMMAR_WORDS or _PARTICLE.fullmatch(word) for word in map(str.lower, choices))
 
 
 def question_kind(choices: Sequence[str]) -> str:

@@ -59,18 +59,19 @@ class Refinement:
     @property
     def rests_on_both_views(self) -> bool:
         """One view alone has nothing to correct it, and drifts."""
-        return min(self._correlation(view(self.pool)) for view in self._views) > _LEAST_CORRELATION
+        return min(self._correlation(score(self.pool)) for score in self._scorers) > _LEAST_CORRELATION
 
     @property
-    def _views(self) -> list[Callable[[Views], np.ndarray]]:
+    def _scorers(self) -> list[Callable[[Views], np.ndarray]]:
+        """One for each view."""
         return [self.cosines, self._discriminant]
 
     def _both(self, examples: Views) -> np.ndarray:
         """The less a view tells of the pool's answers, the less it counts."""
         total = np.zeros_like(examples.logits)
-        for view in self._views:
-            usual = view(self.pool)
-            total += self._correlation(usual) ** 2 * _centred(view(examples)) / spread(usual)
+        for score in self._scorers:
+            usual = score(self.pool)
+            total += self._correlation(usual) ** 2 * _centred(score(examples)) / spread(usual)
         return total
 
     def _correlation(self, scores: np.ndarray) -> float:
